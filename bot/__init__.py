@@ -1,0 +1,1 @@
+"""Decides and tells: the command, settings, verdicts, the result store, reports and GitHub."""

@@ -1,0 +1,1 @@
+"""Measures: checkouts, worker processes, timing, accuracy and the zoo."""

@@ -1,0 +1,1 @@
+"""Every comment and page that Pacebot writes, as jinja2 templates."""
