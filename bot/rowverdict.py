@@ -1,0 +1,188 @@
+"""One row's speed, accuracy and other costs, from its samples and facts. Pure functions."""
+
+import math
+from dataclasses import dataclass, replace
+
+from bot import statistics
+from bot.explain import explain
+from bot.result import (
+    COMPILE_TIME,
+    MODEL_SIZE,
+    PEAK_MEMORY,
+    Accuracy,
+    Metric,
+    Outcome,
+    OutputError,
+    Row,
+    Speed,
+    Status,
+)
+
+FLOAT32_ROUNDING = 2.0**-23  # an error that grows from below this has not lost anything
+
+# A metric is read once a side, so "clearly worse" needs both a share and an amount that noise does not reach.
+CLEARLY_WORSE = {COMPILE_TIME: (0.5, 2.0), PEAK_MEMORY: (0.1, 32 * 2**20), MODEL_SIZE: (0.05, 2**10)}
+OTHER_METRICS_WORSE = (0.1, 0.0)
+
+
+@dataclass(frozen=True)
+class MetricChange:
+    """One metric on both sides. `change` is head / base - 1, where the two can be compared."""
+
+    name: str
+    base: Metric | None
+    head: Metric | None
+    change: float | None = None
+    worse: bool = False
+    blocks: bool = False
+
+
+def judge_row(row: Row, planned_rows: int) -> Row:
+    """The row with every judged field worked out afresh, whatever it held before."""
+    row = replace(row, rate_base=None, rate_head=None, rate_change=None, rate_interval=None, estimator=None)
+    speed = settled_speed(row)
+    row = _compare(row, planned_rows) if speed is None else _with_rates(replace(row, speed=speed))
+    worst = worst_output(row.head, row.gate.tolerance)
+    return replace(
+        row,
+        accuracy=_accuracy(row),
+        accuracy_error=worst.error if worst and math.isfinite(worst.error) else None,
+        explanation=explain(row),
+    )
+
+
+def settled_speed(row: Row) -> Speed | None:
+    """The speed that the facts alone settle, or None when it is for the samples to decide."""
+    base, head = row.base.status, row.head.status
+    if head_broken(row):
+        return Speed.ERROR
+    if Status.NOT_REACHED in (base, head):
+        return Speed.UNSURE
+    if Status.SKIPPED in (base, head):
+        return Speed.SKIPPED
+    if head is not Status.RAN:
+        return (
+            Speed.REMOVED if base is Status.RAN or (base is Status.ERROR and head is Status.ABSENT) else Speed.SKIPPED
+        )
+    if base is not Status.RAN:
+        return Speed.NEW
+    if None not in (row.base.definition, row.head.definition) and row.base.definition != row.head.definition:
+        return Speed.INCOMPARABLE
+    return Speed.ERROR if base_broken(row) else None
+
+
+def head_broken(row: Row) -> bool:
+    """Whether the head failed, or claims to have run but gave a time of 0, NaN or none at all."""
+    return _broken(row.head, [statistics.usable(pair.head, pair.runs_head) for pair in row.pairs])
+
+
+def base_broken(row: Row) -> bool:
+    """The same for the base. One that was never timed because the head had failed is not broken."""
+    pairs = [pair for pair in row.pairs if pair.base or row.head.status is Status.RAN]
+    return _broken(row.base, [statistics.usable(pair.base, pair.runs_base) for pair in pairs])
+
+
+def _broken(side: Outcome, usable: list[bool]) -> bool:
+    return side.status is Status.ERROR or (side.status is Status.RAN and not all(usable))
+
+
+def _compare(row: Row, planned_rows: int) -> Row:
+    decision = statistics.decide(row.pairs, row.gate.threshold, planned_rows)
+    if not decision.pairs:
+        return replace(row, speed=decision.speed)
+    pairs, found = row.pairs[: decision.pairs], decision.estimate
+    change = found.change if found else math.expm1(statistics.median_log_ratio(pairs[0]))
+    rate_base = row.batch / statistics.typical_seconds([pair.base for pair in pairs], decision.estimator)
+    return replace(
+        row,
+        speed=decision.speed,
+        rate_base=rate_base,
+        rate_head=rate_base * (1 + change),  # so that the two rates and their difference agree
+        rate_change=change,
+        rate_interval=found.interval if found else None,
+        estimator=decision.estimator,
+    )
+
+
+def _with_rates(row: Row) -> Row:
+    """Each side's own rate, where it has one, for a row that is not compared."""
+
+    def rate(side: Outcome, processes: list[tuple[float, ...]]) -> float | None:
+        if side.status is Status.RAN and processes and all(map(statistics.usable, processes)):
+            return row.batch / statistics.typical_seconds(processes)
+        return None
+
+    # An incomparable base may have run another batch size, which the row does not hold.
+    rate_base = None if row.speed is Speed.INCOMPARABLE else rate(row.base, [pair.base for pair in row.pairs])
+    return replace(row, rate_base=rate_base, rate_head=rate(row.head, [pair.head for pair in row.pairs]))
+
+
+def fails(output: OutputError, tolerance: float | None) -> bool:
+    """Whether an output is wrong. NaN is never within a limit."""
+    return output.problem is not None or (tolerance is not None and not output.error <= tolerance)
+
+
+def worst_output(side: Outcome, tolerance: float | None) -> OutputError | None:
+    """A side's least exact output."""
+    return max(_outputs(side), key=lambda output: (fails(output, tolerance), _size(output)), default=None)
+
+
+def newly_wrong_outputs(row: Row) -> list[OutputError]:
+    """The head's wrong outputs, worst first, except those the base also fails with over half the error."""
+    before = {output.name: output for output in _outputs(row.base) if fails(output, row.gate.tolerance)}
+
+    def known(output: OutputError) -> bool:
+        old = before.get(output.name)
+        return old is not None and (math.isinf(_size(old)) or _size(output) < 2 * _size(old))
+
+    wrong = [output for output in _outputs(row.head) if fails(output, row.gate.tolerance) and not known(output)]
+    return sorted(wrong, key=_size, reverse=True)
+
+
+def _outputs(side: Outcome) -> tuple[OutputError, ...]:
+    return side.check.outputs if side.check else ()
+
+
+def _size(output: OutputError) -> float:
+    return math.inf if output.problem is not None or math.isnan(output.error) else output.error
+
+
+def _accuracy(row: Row) -> Accuracy:
+    if newly_wrong_outputs(row):
+        return Accuracy.FAILED
+    if row.head.status is Status.ERROR or (row.head.check and row.head.check.problem is not None):
+        return Accuracy.ERROR
+    if any(fails(output, row.gate.tolerance) for output in _outputs(row.head)):
+        return Accuracy.KNOWN_FAILURE
+    return Accuracy.PASSED if _outputs(row.head) else Accuracy.UNCHECKED
+
+
+def less_exact_output(row: Row) -> tuple[OutputError, OutputError] | None:
+    """In a row that passed, an output whose error grew tenfold, on the base and on the head."""
+    if row.accuracy is not Accuracy.PASSED or row.speed is Speed.INCOMPARABLE:
+        return None
+    before = {output.name: output for output in _outputs(row.base)}
+    for output in _outputs(row.head):
+        if output.name in before and output.error >= 10 * max(before[output.name].error, FLOAT32_ROUNDING):
+            return before[output.name], output
+    return None
+
+
+def metric_changes(row: Row) -> list[MetricChange]:
+    """Compile time, peak memory, model size and any other metric, side by side."""
+    base = {metric.name: metric for metric in row.base.metrics}
+    head = {metric.name: metric for metric in row.head.metrics}
+    return [_metric_change(row, name, base.get(name), head.get(name)) for name in head | base]
+
+
+def _metric_change(row: Row, name: str, base: Metric | None, head: Metric | None) -> MetricChange:
+    if base is None or head is None or row.speed is Speed.INCOMPARABLE:
+        return MetricChange(name, base, head)
+    alike = base.comparable and head.comparable and base.unit == head.unit
+    if not (alike and 0 < base.value < math.inf and 0 <= head.value < math.inf):
+        return MetricChange(name, base, head)
+    change = head.value / base.value - 1
+    share, amount = CLEARLY_WORSE.get(name, OTHER_METRICS_WORSE)
+    blocks = change > row.gate.metric_thresholds.get(name, math.inf)
+    worse = blocks or (change > share and head.value - base.value > amount)
+    return MetricChange(name, base, head, change, worse, blocks)
