@@ -1,0 +1,117 @@
+"""Compares a side's outputs with the reference's, over several input sets. Everything here is pure."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+Outputs = Mapping[str, np.ndarray]
+
+POOLED_VALUES = 256  # over fewer values, an RMS error is too noisy to hold against a limit
+_CHUNK = 1 << 16  # values widened to float64 at a time
+_EXACT_KINDS = "biuOSU"  # booleans, integers and strings
+_TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "bf16": 8e-2, "int8": 1.5e-1}
+_TF32_TOLERANCE = 1e-2
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far a side is from the reference, on its worst output."""
+
+    error: float | None  # None when no figure makes sense: a missing output, a wrong shape, a new NaN
+    limit: float
+    output: str | None  # None only when there are no outputs
+    reason: str | None  # why it failed; None when it passed
+
+    @property
+    def passed(self) -> bool:
+        return self.reason is None
+
+
+class _Incomparable(Exception):
+    """An output is wrong in a way that has no size. The message continues "output 'name' ..."."""
+
+
+def default_tolerance(precision: str, target: str) -> float:
+    """The limit for a row that has none of its own. GPUs multiply fp32 as TF32, with fp16's mantissa."""
+    if precision not in _TOLERANCES:
+        raise ValueError(f"Unknown precision {precision!r}: choose one of {', '.join(_TOLERANCES)}.")
+    return _TF32_TOLERANCE if precision == "fp32" and target != "cpu" else _TOLERANCES[precision]
+
+
+def input_sets_needed(outputs: Outputs) -> int:
+    """How many input sets give every output POOLED_VALUES values, judging by the outputs of one set."""
+    return max((math.ceil(POOLED_VALUES / value.size) for value in outputs.values() if value.size), default=1)
+
+
+def check_accuracy(actual: Sequence[Outputs], reference: Sequence[Outputs], limit: float) -> Accuracy:
+    """Judge `actual` by its worst output. Both sequences hold one mapping for each input set.
+
+    A floating-point output's error is RMS(actual - reference) / RMS(reference) over all the sets, or the plain RMS
+    where the reference is all zeros. An integer or boolean output's error is the share of its values that differ.
+    Outputs that the reference lacks are ignored.
+    """
+    if not reference or len(actual) != len(reference):
+        raise ValueError(f"Cannot compare the outputs of {len(actual)} input sets with those of {len(reference)}.")
+    errors = {}
+    for name in reference[0]:
+        try:
+            errors[name] = _output_error(_paired(name, actual, reference))
+        except _Incomparable as fault:
+            return Accuracy(None, limit, name, f"output {name!r} {fault}")
+    if not errors:
+        return Accuracy(None, limit, None, "the reference has no outputs to compare with")
+    worst, error = max(errors.items(), key=lambda item: item[1])
+    reason = None if error <= limit else f"output {worst!r} has error {error:.2e}, over the limit of {limit:.2e}"
+    return Accuracy(error, limit, worst, reason)
+
+
+def _paired(name: str, actual: Sequence[Outputs], reference: Sequence[Outputs]) -> list[tuple[np.ndarray, np.ndarray]]:
+    if any(name not in outputs for outputs in actual):
+        raise _Incomparable("is missing")
+    pairs = [(np.asarray(got[name]), np.asarray(want[name])) for got, want in zip(actual, reference, strict=True)]
+    for got, want in pairs:
+        if got.shape != want.shape:
+            raise _Incomparable(f"has shape {got.shape}, but the reference has {want.shape}")
+    return pairs
+
+
+def _output_error(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    size = sum(want.size for _, want in pairs)
+    if size == 0:
+        return 0.0
+    if pairs[0][1].dtype.kind in _EXACT_KINDS:
+        return sum(int(np.count_nonzero(got != want)) for got, want in pairs) / size
+    return _relative_rms(pairs)
+
+
+def _relative_rms(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    noise = signal = 0.0
+    count = 0
+    with np.errstate(over="ignore"):
+        for got, want in _finite_chunks(pairs):
+            noise += float(np.square(got - want).sum())
+            signal += float(np.square(want).sum())
+            count += want.size
+    if count == 0:
+        raise _Incomparable("cannot be checked: the reference holds only NaN or infinity for these inputs")
+    error = math.sqrt(noise / (signal or count))
+    if not math.isfinite(error):
+        raise _Incomparable("is too far from the reference to measure")
+    return error
+
+
+def _finite_chunks(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Matching float64 pieces of both sides, less the NaNs and infinities, on which they must agree."""
+    for actual, reference in pairs:
+        actual, reference = actual.reshape(-1), reference.reshape(-1)
+        for start in range(0, reference.size, _CHUNK):
+            got = actual[start : start + _CHUNK].astype(np.float64)
+            want = reference[start : start + _CHUNK].astype(np.float64)
+            finite = np.isfinite(want)
+            if (finite & ~np.isfinite(got)).any():
+                raise _Incomparable("has NaN or infinity where the reference is finite")
+            if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+                raise _Incomparable("differs where the reference has NaN or infinity")
+            yield got[finite], want[finite]
