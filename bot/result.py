@@ -10,7 +10,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 FORMAT = 1
 
@@ -18,6 +18,7 @@ FORMAT = 1
 Reading = Annotated[
     float,
     BeforeValidator(lambda value: math.nan if value is None else value),
+    PlainSerializer(lambda value: float(value) if math.isfinite(value) else None),
     WithJsonSchema({"type": ["number", "null"]}),
 ]
 Count = Annotated[int, Field(ge=1, le=2**53)]

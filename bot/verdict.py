@@ -32,6 +32,7 @@ class Concern(Enum):
     MEAN_SLOWER = auto()
     OVER_LIMIT = auto()
     PACEBOT_FAILED = auto()
+    MISSING_SHARD = auto()
     MISSING = auto()
     NOTHING_MEASURED = auto()
     ALREADY_BROKEN = auto()
@@ -44,7 +45,7 @@ class Concern(Enum):
 
 
 FAILURES = {Concern.WRONG, Concern.BROKEN, Concern.SLOWER, Concern.MEAN_SLOWER, Concern.OVER_LIMIT}
-ERRORS = {Concern.PACEBOT_FAILED, Concern.MISSING, Concern.NOTHING_MEASURED}
+ERRORS = {Concern.PACEBOT_FAILED, Concern.MISSING_SHARD, Concern.MISSING, Concern.NOTHING_MEASURED}
 SPEED_CONCERNS = {
     Speed.SLOWER: Concern.SLOWER,
     Speed.MISSING: Concern.MISSING,
@@ -99,7 +100,8 @@ def judge(result: Result) -> Result:
     ]
     # A shard's mean is not the table's, and testing each would spend the error budget many times.
     mean = overall_change(rows, result.settings) if result.shard.count == 1 else None
-    return replace(result, rows=tuple(rows), geometric_mean=mean, verdict=conclude(findings([result], rows, mean)))
+    verdict = conclude(findings([result], rows, [mean] if mean else []))
+    return replace(result, rows=tuple(rows), geometric_mean=mean, verdict=verdict)
 
 
 def _is_placeholder(row: Row) -> bool:
@@ -118,10 +120,10 @@ def overall_change(rows: Sequence[Row], settings: Settings) -> GeometricMean | N
     return statistics.geometric_mean(counted, settings.threshold * MEAN_SHARE_OF_THRESHOLD)
 
 
-def findings(results: Sequence[Result], rows: Sequence[Row], mean: GeometricMean | None) -> list[Finding]:
+def findings(results: Sequence[Result], rows: Sequence[Row], means: Sequence[GeometricMean]) -> list[Finding]:
     """Everything that keeps these judged rows from `ok`, gravest first."""
     found = [Finding(concern, row, row.gate.blocking) for row in rows for concern in _concerns(row)]
-    if mean and mean.speed is Speed.SLOWER:
+    if any(mean.speed is Speed.SLOWER for mean in means):
         found.append(Finding(Concern.MEAN_SLOWER, blocking=any(result.settings.blocking for result in results)))
     if any(result.failure is not None for result in results):
         found.append(Finding(Concern.PACEBOT_FAILED))
