@@ -1,0 +1,18 @@
+"""`pacebot report`: result files in, markdown out."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    results: Annotated[list[Path], typer.Argument(metavar="RESULT...", help="Result files: every shard and target.")],
+    full: Annotated[bool, typer.Option("--full", help="Keep every row, even if a comment could not hold it.")] = False,
+) -> None:
+    """Print the markdown report of one or more result files."""
+    from bot import merge, resultfile
+    from bot.report import comment, full_report
+
+    table = merge.merge([resultfile.read(path) for path in results])
+    typer.echo((full_report(table) if full else comment(table)).encode(), nl=False)  # UTF-8 whatever the locale

@@ -1,0 +1,51 @@
+"""Text from users and from result files, made safe to show: it stays text, pings nobody and moves no cursor."""
+
+import re
+import unicodedata
+
+LONGEST_NAME = 200
+LOG_LINES, LOG_CHARACTERS = 20, 1500
+
+_ANSI_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction overrides, lone surrogates, line separators
+
+
+def printable(text: object, longest: int = LONGEST_NAME) -> str:
+    """One line, with control characters spelled out and the middle of a long text left out."""
+    line = str(text)
+    if len(line) > longest:
+        line = f"{line[: longest // 2]}…{line[-longest // 2 :]}"
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in _UNPRINTABLE else c for c in line)
+
+
+def log_excerpt(text: str) -> str:
+    """A failure's first line, which gives the cause, and as much of its end as is worth reading."""
+    first, *rest = _ANSI_COLOUR.sub("", text).expandtabs(4).strip().splitlines() or [""]
+    kept = [printable(line, 300) for line in rest[-LOG_LINES:]]
+    while sum(map(len, kept)) > LOG_CHARACTERS:
+        del kept[0]
+    return "\n".join([printable(first, 500), *(["…"] if len(kept) < len(rest) else []), *kept])
+
+
+def code_span(text: object, longest: int = LONGEST_NAME) -> str:
+    """A markdown code span, inside which nothing is markup, a link or a mention."""
+    line = printable(text, longest) or " "
+    fence = "`" * (_longest_backticks(line) + 1)
+    padding = " " if line.strip(" ") and (line[0] in "` " or line[-1] in "` ") else ""
+    return f"{fence}{padding}{line}{padding}{fence}"
+
+
+def table_cell(markdown: str) -> str:
+    """In a table a pipe ends the cell, even inside a code span."""
+    return str(markdown).replace("|", "\\|")
+
+
+def code_block(text: str) -> str:
+    """A fenced excerpt of a log, which nothing in the log can close."""
+    excerpt = log_excerpt(text)
+    fence = "`" * max(3, _longest_backticks(excerpt) + 1)
+    return f"{fence}text\n{excerpt}\n{fence}"
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
