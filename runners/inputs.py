@@ -88,6 +88,7 @@ def _generate(value: ir.Value, shape: tuple[int, ...], random: np.random.Generat
     if dtype is None or not numeric or not isinstance(value.type, ir.TensorType):
         raise ValueError(f"Cannot generate input {value.name!r} of type {value.type}. Export it as a numeric tensor.")
     tables = list(_indexed_sizes(value))
+    values: np.ndarray
     if _is_mask(value):
         values = np.ones(shape)
     elif tables:
@@ -127,5 +128,5 @@ def _table_length(table: ir.Value | None, axis: int) -> int | None:
     if table.shape is None and producer is not None and producer.op_type in ("Cast", "DequantizeLinear", "Identity"):
         table = producer.inputs[0] or table
     constant = ir.convenience.get_const_tensor(table)
-    shape = table.shape if constant is None else ir.Shape(constant.shape)
+    shape = table.shape if constant is None else ir.Shape(constant.shape.numpy())
     return _dimensions(shape)[axis] if shape is not None and -len(shape) <= axis < len(shape) else None

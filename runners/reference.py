@@ -24,8 +24,7 @@ def reference_outputs(
         runnable = _prepare(model, extra_outputs, Path(scratch))
         try:
             session = _open_session(runnable)
-            names = [output.name for output in session.get_outputs()]
-            return [dict(zip(names, session.run(names, _widen_feed(feed)), strict=True)) for feed in feeds]
+            return [_run(session, feed) for feed in feeds]
         except Exception as error:  # onnxruntime's exceptions share no narrower base class
             raise ValueError(
                 f"onnxruntime, the reference, cannot run {model}: {str(error).strip()}\n"
@@ -53,8 +52,13 @@ def _open_session(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
-    options.enable_cpu_mem_arena = False  # the returned arrays would keep the whole arena alive
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def _run(session: onnxruntime.InferenceSession, feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Copies the outputs, which would otherwise keep onnxruntime's whole memory arena alive."""
+    names = [output.name for output in session.get_outputs()]
+    return {name: np.array(value) for name, value in zip(names, session.run(names, _widen_feed(feed)), strict=True)}
 
 
 def _expose(graph: ir.Graph, names: Sequence[str], path: Path) -> None:
@@ -111,7 +115,7 @@ def _widen_tensor(tensor: ir.TensorProtocol) -> ir.LazyTensor:
     return ir.LazyTensor(
         lambda: ir.Tensor(tensor.numpy().astype(np.float32)),
         dtype=ir.DataType.FLOAT,
-        shape=ir.Shape(tensor.shape),
+        shape=ir.Shape(tensor.shape.numpy()),
         name=tensor.name,
     )
 

@@ -9,9 +9,9 @@ from runners.zoo.transformer import Sizes, additive_mask, embedding, gelu, gemm,
 _CASED_VOCABULARY = 28_996
 _POSITIONS = 512
 _EPSILON = 1e-12
-# Both branches add about a third of the residual's size. Much more, and all tokens converge on one vector.
-_ATTENTION_GAIN = 0.6
-_FEED_FORWARD_GAIN = 0.5
+# With stronger branches all tokens converge on one vector, and the last layers' attention stops mattering.
+_ATTENTION_GAIN = 0.4
+_FEED_FORWARD_GAIN = 0.4
 
 
 def bert_mrpc() -> onnx.ModelProto:

@@ -5,8 +5,8 @@ from runners.zoo.row import Recipe, ZooRow
 
 _RESNET50 = Recipe("resnet", "resnet50", digest="e8aa69cee6a7025a")
 _MOBILENET = Recipe("mobilenet", "mobilenet_v1", digest="ad6640e8d3a811d3")
-_BERT_MRPC = Recipe("bert", "bert_mrpc", digest="7a5aefa64fb5abf7")
-_BERT_BASE_FP16 = Recipe("bert", "bert_base_cased_fp16", digest="1e3c6ec7030a967c")
+_BERT_MRPC = Recipe("bert", "bert_mrpc", digest="21e925d74c2eff46")
+_BERT_BASE_FP16 = Recipe("bert", "bert_base_cased_fp16", digest="24340e93cb40dd18")
 
 _CASED_VOCABULARY = 28_996
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from runners.zoo.graph import Graph, parameter, seeded
 
-_BIAS_STD = 0.1
-_SCORE_STD = 2.0  # at 1, attention is nearly an average and forgets the tokens; far higher, it is chaotic
+_BIAS_STD = 0.05
+_SCORE_STD = 2.5  # at 1, attention is nearly an average and forgets the tokens; far higher, it is chaotic
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def gemm(graph: Graph, scope: str, x: str, inputs: int, outputs: int, gain: floa
 def layer_norm(graph: Graph, scope: str, x: str, width: int, epsilon: float) -> str:
     scale, bias = parameter(scope, "weight"), parameter(scope, "bias")
     graph.weight(scale, seeded(scale, [width], std=0.1, mean=1.0))
-    graph.weight(bias, seeded(bias, [width], std=_BIAS_STD / 2))
+    graph.weight(bias, seeded(bias, [width], std=_BIAS_STD))
     return graph.op(scope, "LayerNormalization", x, scale, bias, axis=-1, epsilon=epsilon)
 
 
