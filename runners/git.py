@@ -1,0 +1,86 @@
+"""Read-only questions to a git repository. Nothing here changes its index, refs or working tree."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from runners.errors import SetupError
+
+DEEPEN = "This is a shallow clone: run `git fetch --unshallow`, or set `fetch-depth: 0` on actions/checkout."
+
+
+def run_git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+    # Without GIT_OPTIONAL_LOCKS, `git status` rewrites the index.
+    environment = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+    try:
+        return subprocess.run(
+            ["git", "-C", str(folder), *arguments],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+        )
+    except FileNotFoundError:
+        raise SetupError("git was not found on the PATH. Install it and try again.") from None
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+
+    @classmethod
+    def find(cls, folder: Path) -> "Repository":
+        answer = run_git(folder, "rev-parse", "--show-toplevel")
+        if answer.returncode:
+            raise SetupError(
+                f"{folder} is not inside a git repository ({answer.stderr.strip()}). "
+                "Run Pacebot in the repository to measure, or try `pacebot demo`."
+            )
+        return cls(Path(answer.stdout.removesuffix("\n")))
+
+    def git(self, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+        answer = run_git(self.root, *arguments, env=env)
+        if answer.returncode:
+            raise SetupError(f"`git {' '.join(arguments)}` failed in {self.root}: {answer.stderr.strip()}")
+        return answer.stdout
+
+    def _ask(self, *arguments: str) -> str | None:
+        answer = run_git(self.root, *arguments)
+        return None if answer.returncode else answer.stdout.strip()
+
+    def lookup(self, revision: str) -> str | None:
+        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def merge_base(self, first: str, second: str) -> str | None:
+        return self._ask("merge-base", first, second)
+
+    def default_branch(self) -> str | None:
+        names = ["origin/HEAD", "main", "master", "origin/main", "origin/master"]
+        return next((name for name in names if self.lookup(name)), None)
+
+    def reference_names(self) -> list[str]:
+        return ["HEAD", *self.git("for-each-ref", "--format=%(refname:short)").splitlines()]
+
+    def commits_between(self, old: str, new: str) -> int:
+        return int(self.git("rev-list", "--count", f"{old}..{new}"))
+
+    def is_shallow(self) -> bool:
+        return self._ask("rev-parse", "--is-shallow-repository") == "true"
+
+    def is_dirty(self) -> bool:
+        return bool(self.git("status", "--porcelain", "--untracked-files=normal"))
+
+    def tracks(self, path: str) -> bool:
+        return bool(self._ask("--literal-pathspecs", "ls-files", "--", path))
+
+    def working_files(self) -> list[str]:
+        """Tracked files, and untracked ones that git does not ignore."""
+        listing = self.git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        return sorted(set(listing.split("\0")) - {""})
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        answer = run_git(self.root, "cat-file", "blob", f"{commit}:{path}")
+        return None if answer.returncode else answer.stdout.encode("utf-8", "surrogateescape")

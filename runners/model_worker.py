@@ -1,0 +1,162 @@
+"""The process behind `runners.models`. onnx and onnxruntime are imported only when the cache cannot answer."""
+
+import hashlib
+import json
+import sys
+import zipfile
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+if __name__ == "__main__":  # started by path, and Pacebot need not be installed
+    home = str(Path(__file__).parent.parent)
+    if home not in sys.path:
+        sys.path.insert(0, home)
+
+from runners.accuracy import input_sets_needed
+from runners.caches import cache_root, written_whole
+from runners.worker import Arrays, save_sets, serve
+from runners.zoo import ROWS
+
+MAX_POOLED_INPUT_BYTES = 2**29  # past this, fewer values are pooled
+Json = dict[str, Any]
+
+
+class Models:
+    def inspect(self, source: Json) -> Json:
+        if source["zoo"]:
+            row = ROWS[source["zoo"]]
+            path, shapes = row.model(cache_root() / "zoo"), row.input_shapes(source["batch"])
+            return {"path": str(path), "digest": row.definition, "size": path.stat().st_size, "input_shapes": shapes}
+        path = Path(source["path"])
+        shapes = _shapes(source)
+        files = [path, *(_external_data(path) if source["is_onnx"] else [])]
+        size = sum(file.stat().st_size for file in files)
+        return {"path": str(path), "digest": _sha256(*files), "size": size, "input_shapes": shapes}
+
+    def feeds(self, model: Json, with_reference: bool, sets: int) -> Json:
+        stem = cache_root() / "references" / _key(model, with_reference, sets)
+        wanted = ["inputs"] + ["constants"] * bool(model["source"]["constants"]) + ["reference"] * with_reference
+        files = {name: stem.with_suffix(f".{name}.npz") for name in wanted}
+        problem = None if all(map(Path.exists, files.values())) else _write_feeds(model, files, sets)
+        if problem:
+            del files["reference"]
+        for file in files.values():
+            file.touch()  # the cache drops what was used longest ago
+        return {name: str(file) for name, file in files.items()} | {"problem": problem}
+
+    def inner_values(self, model: Json, names: list[str], path: str) -> None:
+        from runners.model_file import load_model
+        from runners.reference import reference_outputs
+
+        known = {value.name for node in load_model(Path(model["path"])).graph for value in node.outputs}
+        names = [name for name in names if name in known]
+        values = reference_outputs(Path(model["path"]), [_input_set(model, 0)], names)[0]
+        save_sets(path, [{name: values[name] for name in names}])
+
+
+def _shapes(source: Json) -> dict[str, tuple[int, ...]]:
+    given = source["input_shapes"] | {name: array.shape for name, array in _given_arrays(source).items()}
+    if source["is_onnx"]:
+        from runners.inputs import input_shapes
+
+        given = input_shapes(Path(source["path"]), source["batch"], given)
+    return given
+
+
+def _given_arrays(source: Json) -> Arrays:
+    arrays = {name: np.asarray(values) for name, values in source["constants"].items()}
+    if not source["inputs"]:
+        return arrays
+    try:
+        with np.load(source["inputs"]) as file:
+            return dict(file) | arrays
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"Cannot read the inputs in {source['inputs']}. Save them with numpy.savez, one array for each input."
+        ) from error
+
+
+def _external_data(model: Path) -> list[Path]:
+    import onnx_ir as ir
+
+    from runners.model_file import load_model
+
+    tensors = (value.const_value for graph in load_model(model).graphs() for value in graph.initializers.values())
+    files = sorted({Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)})
+    for file in files:
+        if not file.is_file():
+            raise ValueError(f"{model} keeps its weights in {file}, which is missing. Put that file beside the model.")
+    return files
+
+
+def _sha256(*files: Path) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def _key(model: Json, with_reference: bool, sets: int) -> str:
+    """A hash of all that shapes the inputs and the reference, our own code included."""
+    source = model["source"]
+    code = [Path(__file__).with_name(f"{name}.py") for name in ("accuracy", "inputs", "model_worker", "reference")]
+    files = _sha256(*code, *([Path(source["inputs"])] if source["inputs"] else []))
+    versions = [np.__version__, *(found.version for found in metadata.distributions(name="onnxruntime"))]
+    parts = [model["digest"], model["input_shapes"], source["constants"], with_reference, sets, files, versions]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _input_set(model: Json, seed: int) -> Arrays:
+    source = model["source"]
+    if source["zoo"]:
+        return ROWS[source["zoo"]].inputs(source["batch"], seed)
+    given = _given_arrays(source)
+    if not source["is_onnx"]:
+        return given
+    from runners.inputs import generate_inputs
+
+    generated = generate_inputs(Path(model["path"]), model["input_shapes"], seed)
+    return {name: given.get(name, array).astype(array.dtype) for name, array in generated.items()}
+
+
+def _more_sets(model: Json, first: Arrays, wanted: int) -> list[Arrays]:
+    if model["source"]["inputs"] or not first:  # every set would be the same
+        return []
+    affordable = MAX_POOLED_INPUT_BYTES // max(sum(array.nbytes for array in first.values()), 1)
+    return [_input_set(model, seed) for seed in range(1, min(wanted, affordable))]
+
+
+def _write_feeds(model: Json, files: dict[str, Path], sets: int) -> str | None:
+    """Write each of `files`. Returns why the reference could not be made, if so."""
+    inputs, reference, problem = [_input_set(model, 0)], [], None
+    if "reference" in files:
+        from runners.reference import reference_outputs
+
+        try:
+            reference = reference_outputs(Path(model["path"]), inputs)
+            if more := _more_sets(model, inputs[0], input_sets_needed(reference[0])):
+                reference += reference_outputs(Path(model["path"]), more)
+                inputs += more
+        except ValueError as error:
+            reference, problem = [], str(error)
+    else:
+        inputs += _more_sets(model, inputs[0], sets)
+    fixed = model["source"]["constants"]
+    contents = {
+        "inputs": [{name: array for name, array in arrays.items() if name not in fixed} for arrays in inputs],
+        "constants": [{name: inputs[0][name] for name in fixed}],
+        "reference": reference,
+    }
+    for name, path in files.items():
+        if contents[name]:
+            with written_whole(path) as partial:
+                save_sets(partial, contents[name])
+    return problem
+
+
+if __name__ == "__main__":
+    serve(Models())

@@ -1,0 +1,76 @@
+"""A row's model, inputs and reference outputs. A short-lived worker makes them, so their memory is not ours."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runners.caches import cache_root
+from runners.protocol import Limits, Worker
+from runners.sides import worker_environment
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A zoo row's name or a file, and what the row says about its inputs."""
+
+    batch: int
+    zoo: str | None = None
+    path: Path | None = None
+    is_onnx: bool = True  # any other file is only passed on to the adapter
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    inputs: Path | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Model:
+    source: ModelSource
+    path: Path
+    digest: str  # of the file and its external data; for a zoo row, its definition
+    size: int
+    input_shapes: dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Feeds:
+    """Files of array sets. `problem` says why there is no `reference`, if one was asked for."""
+
+    inputs: Path | None = None
+    constants: Path | None = None
+    reference: Path | None = None
+    problem: str | None = None
+
+
+class ModelWorker:
+    """A ValueError in the worker, which is how a bad model shows, arrives as a WorkerError of kind "invalid"."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def inspect(self, source: ModelSource) -> Model:
+        found = self._worker.call("inspect", source=vars(source))
+        shapes = {name: tuple(shape) for name, shape in found["input_shapes"].items()}
+        return Model(source, Path(found["path"]), found["digest"], found["size"], shapes)
+
+    def feeds(self, model: Model, with_reference: bool, sets: int = 1) -> Feeds:
+        """Seeded inputs: as many sets as the reference's outputs need for pooling, or else `sets`."""
+        found = self._worker.call("feeds", model=_as_json(model), with_reference=with_reference, sets=sets)
+        problem = found.pop("problem", None)
+        return Feeds(problem=problem, **{name: Path(path) for name, path in found.items()})
+
+    def inner_values(self, model: Model, names: Sequence[str], path: Path) -> None:
+        """Write the reference's values for the first input set, leaving out names that the model does not have."""
+        self._worker.call("inner_values", model=_as_json(model), names=names, path=path)
+
+
+@contextmanager
+def model_worker(limits: Limits) -> Iterator[ModelWorker]:
+    env = worker_environment() | {"PACEBOT_CACHE": str(cache_root())}
+    with Worker("reference", Path(__file__).with_name("model_worker.py"), Path.cwd(), env, limits) as worker:
+        yield ModelWorker(worker)
+
+
+def _as_json(model: Model) -> dict[str, Any]:
+    return vars(model) | {"source": vars(model.source)}
