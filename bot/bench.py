@@ -1,0 +1,58 @@
+"""What all the rows of one run share: the workspace, the device, and the readings taken of the machine."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bot.plan import Options
+from bot.progress import Progress
+from bot.result import Machine
+from bot.workspace import BASE, HEAD, Workspace
+from runners import machine
+from runners.caches import Seeder, side_cache
+from runners.machine import Device
+from runners.turns import turn
+
+
+class Bench:
+    def __init__(self, workspace: Workspace, options: Options, device: Device, progress: Progress) -> None:
+        self.workspace = workspace
+        self.options = options
+        self.device = device
+        self.progress = progress
+        self.cores = machine.cores_to_pin(options.target, options.threads)
+        self.seeder = Seeder(side_cache(BASE), side_cache(HEAD))
+        self.notes: list[str] = []
+        self.pair_seconds: dict[str, list[float]] = {}  # by row: each pair from start to end
+        self._load: list[float] = []
+        self._clocks: list[float] = []
+        self._has_waited = False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with turn(self.device, self._announce_wait):
+            yield
+
+    def _announce_wait(self) -> None:
+        if not self._has_waited:
+            self.progress.log("Another run of Pacebot is using this device; taking turns with it")
+        self._has_waited = True
+
+    def note_conditions(self, clock_mhz: float | None) -> None:
+        self._load.append(round(os.getloadavg()[0], 2))
+        if clock_mhz is not None:
+            self._clocks.append(clock_mhz)
+
+    def describe_machine(self) -> Machine:
+        return Machine(
+            cpu=machine.processor_name(),
+            cores=len(machine.usable_cores()),
+            memory_bytes=machine.total_memory(),
+            system=platform.platform(),
+            gpu=self.device.name,
+            versions=machine.versions(self.device),
+            pinned_cores=self.cores,
+            load=tuple(self._load),
+            gpu_clocks_mhz=tuple(self._clocks),
+        )

@@ -1,0 +1,57 @@
+"""A side's costs other than run time: compile time, peak memory and model size."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from bot.preparation import Prepared
+from bot.result import COMPILE_TIME, MODEL_SIZE, PEAK_MEMORY, Metric
+from bot.workspace import BASE, HEAD
+from runners.models import Model
+from runners.protocol import gather
+from runners.sides import Job
+from runners.timing import Timing
+
+COLD_ATTEMPTS = 3  # one reading of a compile time is too noisy to block on
+
+
+def first_load_times(prepared: Mapping[str, Prepared]) -> dict[str, Metric]:
+    """Compile time as it happened, with whatever the caches held.
+
+    That compares when neither side added to its cache. When both did, the head had the base's work to start from,
+    so only a longer time means anything.
+    """
+    base, head = prepared.get(BASE), prepared.get(HEAD)
+    comparable = True
+    if base and head and (base.filled_cache or head.filled_cache):
+        comparable = base.filled_cache and head.load_seconds > base.load_seconds
+    return {side: Metric(COMPILE_TIME, one.load_seconds, "s", comparable) for side, one in prepared.items()}
+
+
+def cold_compile_times(base: Job, head: Job, threshold: float, scratch: Path) -> dict[str, Metric]:
+    """Each side's best time from an empty cache. It is measured again only while the head is over the threshold."""
+    best = {BASE: float("inf"), HEAD: float("inf")}
+    for _ in range(COLD_ATTEMPTS):
+        best = {job.side.name: min(best[job.side.name], _cold_load(job, scratch)) for job in (base, head)}
+        if best[HEAD] <= best[BASE] * (1 + threshold):
+            break
+    return {side: Metric(COMPILE_TIME, seconds, "s") for side, seconds in best.items()}
+
+
+def _cold_load(job: Job, scratch: Path) -> float:
+    with tempfile.TemporaryDirectory(dir=scratch) as empty:
+        cold = replace(job, side=replace(job.side, cache=Path(empty)))
+        with cold.start() as worker:
+            cold.send_load(worker)
+            return float(gather([worker])[0])
+
+
+def side_metrics(compile_time: Metric | None, timings: Sequence[Timing], model: Model | None) -> tuple[Metric, ...]:
+    metrics = [compile_time] if compile_time else []
+    if timings:
+        metrics.append(Metric(PEAK_MEMORY, median(timing.peak_memory for timing in timings), "bytes"))
+    if model:
+        metrics.append(Metric(MODEL_SIZE, model.size, "bytes"))
+    return tuple(metrics)

@@ -1,0 +1,72 @@
+"""Evidence for why a row changed: each side's kernels, their profiles, and the first node that goes wrong."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from bot.preparation import KernelFacts
+from bot.result import Kernel, Row, Speed
+from bot.rowverdict import newly_wrong_outputs
+from bot.settings import Reference
+from bot.trial import Trial
+from bot.workspace import BASE, HEAD
+from runners.accuracy import default_tolerance
+from runners.errors import WorkerError
+from runners.locate import first_wrong_kernel
+from runners.timing import profile_pair
+
+PROFILED_PAIRS = 3
+Profile = Mapping[str, float]
+
+
+def diagnose(trial: Trial, judged: Row) -> None:
+    """Add the evidence to the trial. Failing to get it is worth a note, but never changes the verdict."""
+    for step, purpose in ((_record_kernels, "profile its kernels"), (_locate_fault, "find the first wrong node")):
+        try:
+            step(trial, judged)
+        except WorkerError as error:
+            cause = trial.bench.workspace.plain(str(error))
+            trial.bench.notes.append(f"{judged.name}: could not {purpose} on the {error.side}. {cause}")
+
+
+def _record_kernels(trial: Trial, judged: Row) -> None:
+    running, bench = trial.running(), trial.bench
+    changed = judged.speed in (Speed.SLOWER, Speed.FASTER)
+    identical = judged.base.fingerprint is not None and judged.base.fingerprint == judged.head.fingerprint
+    if BASE not in running or (identical and not changed):
+        return
+    profiles: dict[str, list[Profile]] = {side: [] for side in running}
+    try:
+        if changed and all(prepared.description.has_profile for prepared in running.values()):
+            for _ in range(PROFILED_PAIRS):
+                with bench.turn():
+                    bench.progress.doing(f"{judged.name}: profiling the kernels")
+                    taken = profile_pair([prepared.job for prepared in running.values()], bench.cores)
+                profiles = {side: [*profiles[side], *taken[side]] for side in running}
+    finally:
+        for side, prepared in running.items():
+            trial.sides[side].record(kernels=_kernels(prepared.description.kernels, profiles[side]))
+
+
+def _kernels(facts: Mapping[str, KernelFacts], profiles: Sequence[Profile]) -> tuple[Kernel, ...]:
+    kernels = []
+    for label in dict.fromkeys([*(label for profile in profiles for label in profile), *facts]):
+        known = facts.get(label, KernelFacts())
+        seconds = tuple(profile.get(label, 0.0) for profile in profiles)
+        kernels.append(Kernel(label, seconds, known.kind, known.code, known.nodes))
+    return tuple(kernels)
+
+
+def _locate_fault(trial: Trial, judged: Row) -> None:
+    wrong, head = newly_wrong_outputs(judged), trial.sides.get(HEAD)
+    if not (wrong and head and head.prepared and head.model and head.outcome.check):
+        return
+    if trial.plan.reference is not Reference.ONNXRUNTIME:
+        return
+    # The row's limit was set for its outputs. Inner values get their precision's usual room, if the fault allows.
+    room = default_tolerance(judged.precision, judged.target)
+    limit = max(judged.gate.tolerance or 0.0, room if wrong[0].problem else min(room, wrong[0].error / 2))
+    written = {label: facts.outputs for label, facts in head.prepared.description.kernels.items()}
+    with trial.bench.turn():
+        trial.bench.progress.doing(f"{judged.name}: looking for the first wrong node")
+        label = first_wrong_kernel(head.prepared.job, head.model, written, limit, trial.folder)
+    head.record(check=replace(head.outcome.check, first_wrong_node=label))

@@ -1,0 +1,38 @@
+"""Where a finished run goes: the terminal, the store, and the files that were asked for."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from bot import report, resultfile, store, terminal
+from bot.errors import UserError
+from bot.result import Result
+from bot.workspace import Sources
+
+
+@dataclass(frozen=True)
+class Outputs:
+    store: Path
+    json: Path | None = None
+    markdown: Path | None = None
+
+    def deliver(self, result: Result) -> None:
+        if self.json:
+            resultfile.write(result, self.json)
+        if self.markdown:
+            self.markdown.parent.mkdir(parents=True, exist_ok=True)
+            self.markdown.write_text(report.markdown(result), encoding="utf-8")
+        store.save(result, self.store)
+        terminal.show(result)
+
+
+def plan_outputs(sources: Sources, folder: Path | None, json: Path | None, markdown: Path | None = None) -> Outputs:
+    """Checked now, so that a mistyped path does not cost a whole run."""
+    root = sources.repository.root if sources.repository else Path.cwd()
+    outputs = Outputs(folder or root / store.DEFAULT_FOLDER, json, markdown)
+    for flag, path in (("--store", outputs.store), ("--json", json), ("--markdown", markdown)):
+        if path:
+            nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+            if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+                raise UserError(f"Cannot write {path}: {nearest} is not a writable folder. Choose another {flag}.")
+    return outputs

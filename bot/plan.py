@@ -1,0 +1,114 @@
+"""Settings and options -> the rows to measure, as each side defines them and as the gate judges them."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+
+from bot.catalogue import catalogue, choose
+from bot.result import COMPILE_TIME, MODEL_SIZE, PEAK_MEMORY, Gate, Shard
+from bot.settings import GateKeys, Reference, RowTable
+from bot.workspace import BASE, HEAD, Workspace
+from runners.accuracy import default_tolerance
+from runners.machine import Target, total_memory
+from runners.protocol import Limits
+from runners.zoo import ROWS
+
+DEFAULT_MEMORY_SHARE = 0.75  # of the machine's, for one worker and all that it starts
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command line's choice of rows, and of how to run them."""
+
+    suite: str | None = None
+    rows: tuple[str, ...] = ()
+    target: Target = Target.CPU
+    device: int = 0
+    threads: int = 1
+    batch: int | None = None
+    budget_seconds: float | None = None
+    shard: Shard = field(default_factory=Shard)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A row as one side defines it. `batch` is None when the model's own shapes are to decide."""
+
+    table: RowTable
+    batch: int | None
+    precision: str
+
+    def digest(self, batch: int, input_shapes: dict[str, tuple[int, ...]]) -> str:
+        """Rates compare only while this stays the same. A model file's contents are subject, not definition."""
+        table = self.table
+        model = ROWS[table.zoo].definition if table.zoo else table.model
+        parts = [model, batch, self.precision, sorted(input_shapes.items()), table.inputs, table.constants]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class RowPlan:
+    name: str
+    shard: int
+    definitions: dict[str, Definition]  # by side, for those that have the row, the base first
+    gate: Gate
+    reference: Reference
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: tuple[RowPlan, ...]  # every shard's
+    undefined: tuple[str, ...]  # rows that the gate asks for but that neither side has
+
+
+def make_plan(workspace: Workspace, options: Options) -> Plan:
+    """Rows are dealt to the shards in turn, so the split depends on nothing but the plan."""
+    offered = {side: catalogue(tree.settings) for side, tree in workspace.trees.items()}
+    gated = catalogue(workspace.gate)
+    names = choose(gated, offered[HEAD], offered.get(BASE), options.suite, options.rows)
+    defined = [name for name in names if any(name in one.rows for one in offered.values())]
+    rows = []
+    for index, name in enumerate(defined):
+        definitions = {side: define(one.rows[name], options) for side, one in offered.items() if name in one.rows}
+        keys = workspace.gate.gate_for(gated.rows.get(name))
+        newest = definitions.get(HEAD) or definitions[BASE]
+        judged = define(gated.rows[name], options) if name in gated.rows else newest
+        gate = _gate(keys, _tolerance(judged, newest, options.target))
+        reference = _reference(judged.table, newest.table)
+        rows.append(RowPlan(name, index % options.shard.count + 1, definitions, gate, reference, limits(keys)))
+    return Plan(tuple(rows), tuple(sorted(set(names) - set(defined))))
+
+
+def limits(keys: GateKeys) -> Limits:
+    return Limits(keys.timeout, keys.memory_limit or int(total_memory() * DEFAULT_MEMORY_SHARE))
+
+
+def define(table: RowTable, options: Options) -> Definition:
+    zoo = ROWS[table.zoo] if table.zoo else None
+    batch = options.batch or table.batch or (zoo.batch(options.target) if zoo else None)
+    return Definition(table, batch, table.precision or (zoo.precision if zoo else "fp32"))
+
+
+def _tolerance(judged: Definition, measured: Definition, target: Target) -> float:
+    table = judged.table
+    if table.tolerance is not None:
+        return table.tolerance
+    if table.zoo and table.zoo == measured.table.zoo and measured.precision == ROWS[table.zoo].precision:
+        return ROWS[table.zoo].tolerance(target)
+    return default_tolerance(measured.precision, target)
+
+
+def _reference(judged: RowTable, measured: RowTable) -> Reference:
+    reference = judged.reference or Reference.ONNXRUNTIME
+    return Reference.BASE if reference is Reference.ONNXRUNTIME and not (measured.model or measured.zoo) else reference
+
+
+def _gate(keys: GateKeys, tolerance: float) -> Gate:
+    thresholds = {
+        COMPILE_TIME: keys.compile_time_threshold,
+        PEAK_MEMORY: keys.peak_memory_threshold,
+        MODEL_SIZE: keys.model_size_threshold,
+    }
+    given = {name: share for name, share in thresholds.items() if share is not None}
+    return Gate(keys.threshold, tolerance, keys.blocking, given)

@@ -1,0 +1,30 @@
+"""Numbers with units, as people type them in settings and on the command line. The unit is never guessed."""
+
+import re
+from collections.abc import Mapping
+
+SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+BYTES = {"mb": 10**6, "gb": 10**9, "tb": 10**12, "mib": 2**20, "gib": 2**30, "tib": 2**40}
+AMOUNT = r"\s*(\d{1,12}(?:\.\d*)?|\.\d+)\s*([a-z%]+)\s*"
+
+
+def parse_share(text: object) -> float:
+    return _parse(text, {"%": 1}, 'a percentage above zero, such as "3%"') / 100
+
+
+def parse_duration(text: object) -> float:
+    return _parse(text, SECONDS, 'a time above zero with its unit, such as "90s", "20m" or "1h30m"', several=True)
+
+
+def parse_size(text: object) -> int:
+    return round(_parse(text, BYTES, 'a size above zero with its unit, such as "500MB" or "8GiB"'))
+
+
+def _parse(text: object, units: Mapping[str, float], wanted: str, several: bool = False) -> float:
+    spelled = text.strip().lower() if isinstance(text, str) and len(text) <= 40 else ""
+    parts = re.findall(AMOUNT, spelled)
+    understood = not re.sub(AMOUNT, "", spelled) and all(unit in units for _, unit in parts)
+    total = sum(float(number) * units[unit] for number, unit in parts) if understood else 0
+    if total <= 0 or (len(parts) > 1 and not several):
+        raise ValueError(f"{text!r} is not {wanted}")
+    return total

@@ -1,0 +1,81 @@
+"""From a row's definition on one side to its model file, and to the job that a worker is given."""
+
+from pathlib import Path
+
+from bot.bench import Bench
+from bot.errors import UserError
+from bot.plan import Definition, RowPlan
+from bot.settings import FILE_NAME, Reference
+from runners.download import download
+from runners.errors import WorkerError
+from runners.models import Feeds, Model, ModelSource, ModelWorker
+from runners.sides import AdapterRow, Job
+
+
+def find_model(bench: Bench, plan: RowPlan, side: str, models: ModelWorker) -> Model:
+    """Build, download or locate it. A missing or broken file is a UserError."""
+    definition = plan.definitions[side]
+    table, batch = definition.table, definition.batch or 1
+    if table.zoo:
+        return models.inspect(ModelSource(batch, zoo=table.zoo))
+    path = download(table.url, table.sha256) if table.url and table.sha256 else _file(bench, plan, side, table.model)
+    source = ModelSource(
+        batch,
+        path=path,
+        is_onnx=plan.reference is Reference.ONNXRUNTIME or str(table.model).lower().endswith(".onnx"),
+        input_shapes=table.input_shapes,
+        inputs=_file(bench, plan, side, table.inputs) if table.inputs else None,
+        constants=table.constants,
+    )
+    try:
+        return models.inspect(source)
+    except WorkerError as error:
+        cause = bench.workspace.plain(str(error).removeprefix("ValueError: "))
+        raise UserError(f"Row '{plan.name}': {cause}") from error
+
+
+def _file(bench: Bench, plan: RowPlan, side: str, name: str | None) -> Path:
+    path = bench.workspace.locate(side, str(name))
+    if path is None:
+        raise UserError(
+            f"Row '{plan.name}': the {side} has no file '{name}'. "
+            f"Check the path in {FILE_NAME}, which starts at the repository's root."
+        )
+    return path
+
+
+def make_job(bench: Bench, plan: RowPlan, side: str, model: Model | None, feeds: Feeds) -> Job:
+    definition, options = plan.definitions[side], bench.options
+    shapes = input_shapes(definition, model)
+    row = AdapterRow(
+        name=plan.name,
+        model=model.path if model else None,
+        batch=batch_size(definition, model),
+        precision=definition.precision,
+        target=options.target.value,
+        device=options.device,
+        threads=options.threads,
+        input_shapes=shapes,
+        constants=feeds.constants,
+        options=definition.table.options,
+    )
+    return Job(bench.workspace.trees[side].side, row, feeds.inputs, plan.limits)
+
+
+def batch_warning(row: AdapterRow) -> str | None:
+    """A rate is batch / time, so a batch that the model does not take makes it untrue."""
+    sizes = {size for shape in row.input_shapes.values() for size in shape}
+    if row.model and sizes and row.batch not in {1, *sizes}:
+        return f"{row.name}: no input has a dimension of {row.batch}, its batch, so its rate is not in samples."
+    return None
+
+
+def input_shapes(definition: Definition, model: Model | None) -> dict[str, tuple[int, ...]]:
+    shapes = model.input_shapes if model else definition.table.input_shapes
+    return {name: shape for name, shape in shapes.items() if name not in definition.table.constants}
+
+
+def batch_size(definition: Definition, model: Model | None) -> int:
+    """As the row says; or else the leading dimension that its inputs share, so that a fixed batch is counted."""
+    leading = {shape[0] for shape in input_shapes(definition, model).values() if len(shape) > 1}
+    return definition.batch or (max(leading.pop(), 1) if len(leading) == 1 else 1)

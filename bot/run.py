@@ -1,0 +1,88 @@
+"""One whole run: sources and options in, a judged result out."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from bot import reproduce, verdict
+from bot.bench import Bench
+from bot.measure import StoppingRule, measure
+from bot.plan import Options, Plan, make_plan
+from bot.progress import Progress
+from bot.result import Kind, PlannedRow, Result, Revision, Row, Settings
+from bot.workspace import BASE, HEAD, Sources, Workspace, open_workspace
+from runners.caches import trim_caches
+from runners.machine import find_device
+from runners.pins import differing_pins
+from runners.revisions import Version
+from runners.sides import DEFAULT_ADAPTER
+
+
+@contextmanager
+def open_bench(sources: Sources, options: Options, progress: Progress) -> Iterator[Bench]:
+    device = find_device(options.target, options.device)
+    with open_workspace(sources) as workspace:
+        try:
+            yield Bench(workspace, options, device, progress)
+        finally:
+            trim_caches()
+
+
+def run(sources: Sources, options: Options, progress: Progress) -> Result:
+    with open_bench(sources, options, progress) as bench:
+        return run_on(bench, verdict.pairs_wanted)
+
+
+def run_on(bench: Bench, rule: StoppingRule) -> Result:
+    started, clock = datetime.now(UTC), time.monotonic()
+    workspace, options, sources = bench.workspace, bench.options, bench.workspace.sources
+    plan = make_plan(workspace, options)
+    pins = differing_pins(*(tree.side.checkout for tree in workspace.trees.values())) if sources.base else ()
+    rows = measure(bench, plan, rule)
+    result = Result(
+        kind=Kind.COMPARISON if sources.base else Kind.RECORD,
+        time=started,
+        seconds=time.monotonic() - clock,
+        base=_revision(sources.base) if sources.base else None,
+        head=_revision(sources.head),
+        behind=sources.behind,
+        pins_differ=pins,
+        notes=(*_plan_notes(workspace, plan), *bench.notes),
+        settings=_settings(workspace, options),
+        machine=bench.describe_machine(),
+        shard=options.shard,
+        planned=tuple(PlannedRow(row.name, options.target.value, row.shard) for row in plan.rows),
+        rows=_with_commands(rows, workspace, options),
+    )
+    return verdict.judge(result)
+
+
+def _revision(version: Version) -> Revision:
+    return Revision(version.commit, None if version.commit else str(version.folder), version.dirty)
+
+
+def _settings(workspace: Workspace, options: Options) -> Settings:
+    return Settings(
+        threshold=workspace.gate.threshold,
+        blocking=workspace.gate.blocking,
+        suite=options.suite,
+        subject=workspace.trees[HEAD].side.adapter,
+        budget_seconds=options.budget_seconds,
+        config_from=workspace.sources.gate.commit if workspace.sources.gate else None,
+    )
+
+
+def _plan_notes(workspace: Workspace, plan: Plan) -> list[str]:
+    base = workspace.trees.get(BASE)
+    # A gate with no rows of its own means the zoo, which only a bundled compiler was ever held to.
+    gate_has_rows = workspace.gate.row or (base and (base.side.checkout / DEFAULT_ADAPTER).exists())
+    if plan.undefined and gate_has_rows:
+        return [f"Not measured, because the gate has them but neither side does: {', '.join(plan.undefined)}."]
+    return []
+
+
+def _with_commands(rows: list[Row], workspace: Workspace, options: Options) -> tuple[Row, ...]:
+    before, after = reproduce.shared_arguments(workspace, options)
+    return tuple(replace(row, reproduce=(*before, *reproduce.row_argument(row.name), *after)) for row in rows)

@@ -1,0 +1,204 @@
+"""pacebot.toml: its keys, and reading it with one clear message for whatever is wrong."""
+
+import tomllib
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from bot.errors import UserError
+from bot.quantities import parse_duration, parse_share, parse_size
+from bot.suggest import did_you_mean
+from runners.sides import DEFAULT_ADAPTER
+from runners.zoo import ROWS
+
+FILE_NAME = "pacebot.toml"
+MAX_FILE_BYTES = 2**20
+MAX_BATCH = 2**31
+# Names kept for subjects that are whole programs or need a build.
+RESERVED = {"command", "setup", "prepare", "verify", "wrapper", "python", "env", "args"}
+
+
+class Reference(StrEnum):
+    ONNXRUNTIME = "onnxruntime"
+    BASE = "base"
+    NONE = "none"
+
+
+def _adapter_path(path: str) -> str:
+    if path == "onnxruntime":
+        raise ValueError("this version has no built-in onnxruntime adapter. Name a Python file with load(row)")
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} is outside the repository, so both sides would run one file. Give a path inside")
+    return path
+
+
+def _zoo_name(name: str) -> str:
+    if name not in ROWS:
+        raise ValueError(f"the zoo has no row {name!r}. {did_you_mean(name, ROWS)}")
+    return name
+
+
+Share = Annotated[float, BeforeValidator(parse_share)]
+Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Whole = Annotated[int, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class GateKeys(Table):
+    """What a row is held to. These keys go at the top of the file, and a row may have its own."""
+
+    threshold: Share = 0.03
+    blocking: bool = True
+    timeout: Annotated[float, BeforeValidator(parse_duration)] = 30 * 60
+    memory_limit: Annotated[int, BeforeValidator(parse_size)] | None = None
+    compile_time_threshold: Share | None = None
+    peak_memory_threshold: Share | None = None
+    model_size_threshold: Share | None = None
+
+
+class SubjectTable(Table):
+    adapter: Annotated[Text, AfterValidator(_adapter_path)] = DEFAULT_ADAPTER
+
+
+class RowTable(GateKeys):
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    model: Text | None = None
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)] | None = None
+    zoo: Annotated[str, AfterValidator(_zoo_name)] | None = None
+    batch: Annotated[Whole, Field(ge=1, le=MAX_BATCH)] | None = None
+    precision: Literal["fp32", "fp16", "bf16", "int8"] | None = None
+    input_shapes: dict[str, tuple[Annotated[Whole, Field(ge=0)], ...]] = {}
+    inputs: Text | None = None
+    constants: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] = {}
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    reference: Reference | None = None
+
+    @property
+    def url(self) -> str | None:
+        return self.model if self.model and self.model.lower().startswith(("http://", "https://")) else None
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.model and self.zoo:
+            raise ValueError("it has both `model` and `zoo`. Keep one")
+        if self.url and not self.sha256:
+            raise ValueError("a model given by URL needs `sha256`. Add what `sha256sum` prints for the file")
+        if self.sha256 and not self.url:
+            raise ValueError("`sha256` is only for a model given by an http or https URL. Remove it")
+        if not self.model and (self.inputs or self.constants or (self.zoo and self.input_shapes)):
+            raise ValueError(
+                "`inputs`, `constants` and a zoo row's `input_shapes` need a `model`. Add one, or drop them"
+            )
+        if self.reference is Reference.ONNXRUNTIME and not (self.model or self.zoo):
+            raise ValueError('onnxruntime cannot be the reference without a model. Use "base" or "none"')
+        return self
+
+
+class SettingsFile(GateKeys):
+    subject: SubjectTable = SubjectTable()
+    row: tuple[RowTable, ...] = ()
+    suites: dict[str, tuple[str, ...]] = {}
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        for name, count in Counter(row.name for row in self.row).items():
+            if count > 1:
+                raise ValueError(f"{count} rows are named {name!r}. Give each its own name")
+        return self
+
+    def gate_for(self, row: RowTable | None) -> GateKeys:
+        """The file's keys, with those that the row sets in their place."""
+        keys = {key: row if row and key in row.model_fields_set else self for key in GateKeys.model_fields}
+        return GateKeys.model_construct(**{key: getattr(table, key) for key, table in keys.items()})
+
+
+def read_settings(folder: Path, label: str = FILE_NAME) -> SettingsFile | None:
+    path = folder / FILE_NAME
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        return parse_settings(file.read(MAX_FILE_BYTES + 1), label)
+
+
+def parse_settings(content: bytes, label: str = FILE_NAME) -> SettingsFile:
+    if len(content) > MAX_FILE_BYTES:
+        raise UserError(f"{label} is over 1 MiB, the limit. Put large inputs in an .npz file.")
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"{label} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UserError(f"{label} nests values too deeply: the limit is about 250 levels. Flatten them.") from None
+    except ValueError as error:
+        raise UserError(f"{label} is not valid TOML: {error}. Correct it there.") from None
+    try:
+        return SettingsFile.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key is also a missing one; the misspelling is the better clue.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        message = f"{label}: {_describe(first, document)}"
+        raise UserError(message if message.endswith((".", "?")) else f"{message}.") from None
+
+
+def _describe(error: ErrorDetails, document: dict[str, Any]) -> str:
+    table: type[Table] = SettingsFile
+    place, keys = "", error["loc"]
+    match keys:
+        case ("row", int(index), *rest):
+            row = document["row"][index]
+            name = row.get("name") if isinstance(row, dict) else None
+            table, place, keys = RowTable, f"in row {name!r}, " if name else f"in row {index + 1}, ", tuple(rest)
+        case ("subject", key):
+            table, place, keys = SubjectTable, "in [subject], ", (key,)
+        case ("row",):
+            return "rows are a list of tables. Start each with [[row]], in double brackets"
+    key = ".".join(str(part) for part in keys[:2] if isinstance(part, str))
+    if error["type"] == "extra_forbidden":
+        return place + _unknown_key(key, table)
+    if error["type"] == "missing":
+        return f"{place}`{key}` is missing. Add it"
+    return place + (f"`{key}`: " if key else "") + _fault(error)
+
+
+def _unknown_key(key: str, table: type[Table]) -> str:
+    if key in RESERVED:
+        return f"`{key}` is not supported by this version, which runs only Python adapters. Remove it"
+    homes: dict[type[Table], str] = {
+        SettingsFile: "above the first table",
+        SubjectTable: "under [subject]",
+        RowTable: "under a [[row]]",
+    }
+    for other, home in homes.items():
+        if key in other.model_fields:
+            return f"`{key}` is in the wrong place. Move it {home}"
+    return f"unknown setting `{key}`. {did_you_mean(key, table.model_fields)}"
+
+
+def _fault(error: ErrorDetails) -> str:
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    plain = {
+        "tuple_type": "it should be a list in square brackets",
+        "dict_type": "it should be a table",
+        "model_type": "it should be a table",
+        "recursion_loop": "it should nest no more than 250 levels",
+    }
+    wanted = plain.get(error["type"], error["msg"].replace("Input", "it", 1))
+    return f"{wanted}, but it is {error['input']!r:.80}"

@@ -1,0 +1,17 @@
+"""The second half of a message about an unknown name."""
+
+import difflib
+from collections.abc import Iterable
+
+MOST_LISTED = 12
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    folded = {choice.casefold(): choice for choice in choices}
+    wanted = name.casefold()
+    if close := difflib.get_close_matches(wanted, folded, n=1) or [key for key in folded if wanted and wanted in key]:
+        return f"Did you mean '{folded[close[0]]}'?"
+    if not folded:
+        return "There are none to choose from."
+    listed = list(folded.values())
+    return f"Choose from: {', '.join(listed[:MOST_LISTED])}{', ...' if len(listed) > MOST_LISTED else '.'}"

@@ -1,0 +1,22 @@
+"""A plain table on standard output, in which every cell stays text."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from bot.quoting import printable
+from bot.terminal import UNWRAPPED_WIDTH
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    columns = (Column(title, overflow="fold") for title in titles)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for cells in rows:
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    console = Console()
+    if not console.is_terminal:
+        console.width = UNWRAPPED_WIDTH
+    console.print(table)

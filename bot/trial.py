@@ -1,0 +1,209 @@
+"""One row on its way through a run: models found, sides prepared and checked, pairs taken, a change looked into."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from bot import costs, rowmodel
+from bot.bench import Bench
+from bot.checks import Checker
+from bot.errors import UserError
+from bot.plan import RowPlan, limits
+from bot.preparation import Prepared, prepare
+from bot.result import COMPILE_TIME, Check, Metric, Outcome, Pair, Row, Status
+from bot.rowverdict import fails
+from bot.settings import GateKeys, Reference
+from bot.workspace import BASE, HEAD
+from runners.accuracy import input_sets_needed
+from runners.errors import SetupError, WorkerError
+from runners.models import Feeds, Model, ModelWorker, model_worker
+from runners.timing import Timing, time_pair
+from runners.worker import load_sets
+
+MODEL_LIMITS = limits(GateKeys())  # a row's own limits are for its subject
+
+
+@dataclass
+class SideState:
+    outcome: Outcome = field(default_factory=lambda: Outcome(Status.NOT_REACHED))
+    model: Model | None = None
+    feeds: Feeds = field(default_factory=Feeds)
+    prepared: Prepared | None = None
+    checker: Checker | None = None
+    compile_time: Metric | None = None
+    timings: list[Timing] = field(default_factory=list)
+
+    def record(self, **facts: Any) -> None:
+        self.outcome = replace(self.outcome, **facts)
+
+
+class Trial:
+    def __init__(self, bench: Bench, plan: RowPlan, folder: Path) -> None:
+        self.bench = bench
+        self.plan = plan
+        self.folder = folder
+        self.sides = {side: SideState() for side in plan.definitions}
+        self.pairs: list[Pair] = []
+
+    def row(self) -> Row:
+        """The facts so far."""
+        newest = HEAD if HEAD in self.sides else BASE
+        definition = self.plan.definitions[newest]
+        return Row(
+            name=self.plan.name,
+            target=self.bench.options.target.value,
+            batch=rowmodel.batch_size(definition, self.sides[newest].model),
+            precision=definition.precision,
+            threads=self.bench.options.threads,
+            definition=self.sides[newest].outcome.definition,
+            gate=self.plan.gate,
+            base=self._outcome(BASE),
+            head=self._outcome(HEAD),
+            pairs=tuple(self.pairs),
+        )
+
+    def _outcome(self, side: str) -> Outcome:
+        if state := self.sides.get(side):
+            return replace(state.outcome, metrics=costs.side_metrics(state.compile_time, state.timings, state.model))
+        return Outcome(Status.ABSENT)
+
+    def running(self) -> dict[str, Prepared]:
+        """The sides worth timing: those that work, and the base only if it can be compared with the head."""
+        ready = {side: state for side, state in self.sides.items() if state.outcome.status is Status.RAN}
+        if HEAD not in ready or (BASE in ready and not self._defined_alike()):
+            ready.pop(BASE, None)
+        return {side: state.prepared for side, state in ready.items() if state.prepared}
+
+    def _defined_alike(self) -> bool:
+        return self.sides[BASE].outcome.definition == self.sides[HEAD].outcome.definition
+
+    def find_models(self, models: ModelWorker, zoo: bool) -> None:
+        """The zoo's, or the user's own. The head's must be sound; a base that had a bad one just did not run."""
+        for side, state in reversed(self.sides.items()):
+            table = self.plan.definitions[side].table
+            if table.zoo if zoo else table.model:
+                try:
+                    state.model = rowmodel.find_model(self.bench, self.plan, side, models)
+                except (UserError, SetupError) as error:
+                    if side == HEAD:
+                        raise
+                    state.record(status=Status.ERROR, message=str(error))
+
+    def prepare(self) -> None:
+        self.folder.mkdir()
+        with self._blame():
+            self._make_feeds(sets=1)
+        for side in self.waiting():
+            with self._blame():
+                self._prepare_side(side)
+        for side, state in self.sides.items():
+            if state.prepared:
+                self._check(side, state, state.prepared)
+        with self._blame():
+            self._time_compiling()
+
+    def waiting(self) -> list[str]:
+        """The sides that are yet to be prepared."""
+        return [side for side, state in self.sides.items() if state.outcome.status is Status.NOT_REACHED]
+
+    def _make_feeds(self, sets: int) -> None:
+        if not any(definition.table.model or definition.table.zoo for definition in self.plan.definitions.values()):
+            return
+        with model_worker(MODEL_LIMITS) as models:
+            self.bench.progress.doing(f"{self.plan.name}: making the model, its inputs and the reference outputs")
+            self.find_models(models, zoo=True)
+            for state in self.sides.values():
+                if state.model:
+                    state.feeds = models.feeds(state.model, self.plan.reference is Reference.ONNXRUNTIME, sets)
+
+    def _prepare_side(self, side: str) -> None:
+        state, definition = self.sides[side], self.plan.definitions[side]
+        job = rowmodel.make_job(self.bench, self.plan, side, state.model, state.feeds)
+        state.record(
+            definition=definition.digest(job.row.batch, dict(job.row.input_shapes)),
+            model_sha256=state.model.digest if state.model and not definition.table.zoo else None,
+        )
+        if side == HEAD and (warning := rowmodel.batch_warning(job.row)):
+            self.bench.notes.append(warning)
+        if side == HEAD and BASE in self.bench.workspace.trees:
+            self.bench.seeder.seed()
+        with self.bench.turn():
+            self.bench.progress.doing(f"{self.plan.name}: loading and checking the {side}")
+            prepared = prepare(job, self.folder / f"{side}-checked.npz")
+            if side == BASE and self.plan.reference is Reference.BASE and state.model:
+                prepared = self._pooled(prepared)
+        state.prepared = prepared
+        state.record(status=Status.RAN, fingerprint=prepared.description.fingerprint)
+
+    def _pooled(self, base: Prepared) -> Prepared:
+        """With the base as the reference, only its first outputs tell how many input sets are needed."""
+        sets = input_sets_needed(load_sets(base.outputs)[0])
+        if sets == 1:
+            return base
+        self._make_feeds(sets)
+        job = replace(base.job, inputs=self.sides[BASE].feeds.inputs)
+        prepare(job, base.outputs)
+        return replace(base, job=job)
+
+    def _check(self, side: str, state: SideState, prepared: Prepared) -> None:
+        name, reference = self.plan.reference.value, state.feeds.reference
+        if self.plan.reference is Reference.BASE and (base := self.running().get(BASE)):
+            reference = base.outputs
+        if state.feeds.problem:
+            state.record(check=Check(name, problem=self.bench.workspace.plain(state.feeds.problem)))
+        elif reference:
+            state.checker = Checker(name, reference, prepared.outputs)
+            if reference != prepared.outputs:
+                state.record(check=state.checker.check())
+
+    def _time_compiling(self) -> None:
+        times = costs.first_load_times({side: one.prepared for side, one in self.sides.items() if one.prepared})
+        threshold, running = self.plan.gate.metric_thresholds.get(COMPILE_TIME), self.running()
+        if threshold is not None and BASE in running:
+            with self.bench.turn():
+                self.bench.progress.doing(f"{self.plan.name}: compiling both sides from empty caches")
+                times = costs.cold_compile_times(running[BASE].job, running[HEAD].job, threshold, self.folder)
+        for side, metric in times.items():
+            self.sides[side].compile_time = metric
+
+    def take_pair(self) -> None:
+        jobs = [prepared.job for prepared in self.running().values()]
+        known = {side: [timing.outputs_checksum for timing in state.timings] for side, state in self.sides.items()}
+        with self._blame():
+            with self.bench.turn():
+                self.bench.progress.doing(f"{self.plan.name}: timing pair {len(self.pairs) + 1}")
+                started = time.monotonic()
+                timed = time_pair(jobs, self.bench.device, self.bench.cores, self.folder, known)
+            self.bench.pair_seconds.setdefault(self.plan.name, []).append(time.monotonic() - started)
+            self.bench.note_conditions(timed.clock_mhz)
+            self.pairs.append(_as_pair(timed.sides.get(BASE), timed.sides[HEAD]))
+            for side, timing in timed.sides.items():
+                self.sides[side].timings.append(timing)
+                if timing.outputs_checksum not in known[side]:
+                    self._recheck(self.sides[side], self.folder / f"{side}.npz")
+
+    def _recheck(self, state: SideState, outputs: Path) -> None:
+        if checker := state.checker:
+            check = checker.recheck(state.outcome.check, outputs)
+            # A base that is its own reference has something to show only if it disagrees with itself.
+            if state.outcome.check or any(fails(output, self.plan.gate.tolerance) for output in check.outputs):
+                state.record(check=check)
+        outputs.unlink()
+
+    @contextmanager
+    def _blame(self) -> Iterator[None]:
+        """A worker's failure ends this row for its side, or for every side if the worker belonged to none."""
+        try:
+            yield
+        except WorkerError as error:
+            unsupported = error.kind == "unsupported" and error.side in self.sides
+            message = self.bench.workspace.plain(str(error) if unsupported else f"{error}\n{error.output}".strip())
+            for side in [error.side] if error.side in self.sides else self.sides:
+                self.sides[side].record(status=Status.UNSUPPORTED if unsupported else Status.ERROR, message=message)
+
+
+def _as_pair(base: Timing | None, head: Timing) -> Pair:
+    return Pair(base.seconds if base else (), head.seconds, base.runs if base else (), head.runs)
