@@ -73,7 +73,7 @@ class PullRequest:
             total=RETRIES,
             backoff_factor=pace,
             allowed_methods={"GET", "PATCH", "DELETE"},
-            status_forcelist=[429],
+            status_forcelist=[429, *range(500, 600)],
             max_rate_limit_wait=LONGEST_WAIT,
         )
         with self._explained("use GITHUB_API_URL"):

@@ -114,7 +114,7 @@ class OutputError:
     """One output against the reference: its relative RMS error, or a `problem` such as a wrong shape or a new NaN."""
 
     name: str
-    error: Reading = math.nan
+    error: Reading = field(default_factory=lambda: math.nan)  # a plain default would put NaN in the schema
     problem: str | None = None
 
 

@@ -90,8 +90,8 @@ def judge(result: Result) -> Result:
 
     A shard answers for its own rows; `bot.merge` is what notices a missing shard.
     """
-    size = len({(row.name, row.target) for row in (*result.planned, *result.rows)})
     present = {(row.name, row.target) for row in result.rows}
+    size = len(present | {(row.name, row.target) for row in result.planned})
     rows = [Row(row.name, row.target) if _is_placeholder(row) else judge_row(row, size) for row in result.rows]
     rows += [
         Row(planned.name, planned.target)

@@ -1,0 +1,35 @@
+"""No test may reach the real GitHub; those that need a forge get a Gitea on loopback."""
+
+import os
+from urllib.parse import urlsplit
+
+import pytest
+from requests.adapters import HTTPAdapter
+
+
+def pytest_configure():
+    """Drop the token and repository of a workflow that runs the tests, for this process and all that it starts."""
+    for name in [name for name in os.environ if name.startswith("GITHUB_") or name == "GH_TOKEN"]:
+        del os.environ[name]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_real_github():
+    send = HTTPAdapter.send
+
+    def guarded(adapter, request, *args, **kwargs):
+        if f".{urlsplit(request.url).hostname}".endswith(".github.com"):
+            pytest.fail(f"A test tried to reach {request.url}")
+        return send(adapter, request, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(HTTPAdapter, "send", guarded)
+        yield
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    from tests.gitea import serve
+
+    with serve() as server:
+        yield server
