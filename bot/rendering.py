@@ -10,11 +10,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bot import figures, quoting, story
-from bot.result import Accuracy, Difference, Estimator, Kind, Speed, Status, Verdict
+from bot.result import Accuracy, Difference, Estimator, Kind, Row, Speed, Status, Verdict
 from bot.rowverdict import base_broken, head_broken
 from bot.verdict import Concern
 
 LONGEST_COMMAND = 2000
+MOST_NAMED_ROWS = 10
 _PLAIN_WORDS = re.compile(r"[a-z]+( [a-z]+){0,5}")  # cannot be markup, a link or a mention
 
 
@@ -44,7 +45,7 @@ def _environment(code: Callable[..., str], strong: Callable[[str], str], log: Ca
         "cell": quoting.table_cell,
         "words": partial(_words, code),
         "command": lambda arguments: code(shlex.join(arguments), LONGEST_COMMAND),
-        "without_row": _without_row,
+        "command_for_all": _command_for_all,
         "span": story.span,
     }
     numbers = ("rate", "change", "percent", "difference", "duration", "size", "amount", "error")
@@ -65,7 +66,18 @@ def _words(code: Callable[[str], str], text: str, count: int = 1) -> str:
     return f"{words} kernels" if count > 1 else words
 
 
-def _without_row(arguments: Sequence[str]) -> list[str]:
-    """A row's command, widened to every row."""
-    previous = ["", *arguments]
-    return [word for word, before in zip(arguments, previous, strict=False) if "--row" not in (word[:5], before)]
+def _command_for_all(rows: Sequence[Row], suite: str | None) -> list[str]:
+    """The first row's command, widened to all of these rows: by name if they are few, or else to their suite."""
+    shared, _ = _split_off_row(rows[0].reproduce)
+    if len(rows) <= MOST_NAMED_ROWS:
+        return shared + [word for row in rows for word in _split_off_row(row.reproduce)[1]]
+    return shared + (["--suite", suite] if suite else [])
+
+
+def _split_off_row(command: Sequence[str]) -> tuple[list[str], list[str]]:
+    """A command's other words, and those of its `--row NAME`."""
+    others: list[str] = []
+    chosen: list[str] = []
+    for word, before in zip(command, ["", *command], strict=False):
+        (chosen if word.startswith("--row") or before == "--row" else others).append(word)
+    return others, chosen

@@ -22,6 +22,7 @@ Reading = Annotated[
     WithJsonSchema({"type": ["number", "null"]}),
 ]
 Count = Annotated[int, Field(ge=1, le=2**53)]
+Size = Annotated[int, Field(ge=0, le=2**53)]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 ShardNumber = Annotated[int, Field(ge=1, le=10_000)]
 
@@ -284,7 +285,7 @@ class Behind:
     """How many commits the target branch has gained since the base."""
 
     branch: str
-    commits: int
+    commits: Size
 
 
 @dataclass(frozen=True)
@@ -295,7 +296,7 @@ class Settings:
     blocking: bool = True
     suite: str | None = None
     subject: str | None = None
-    budget_seconds: float | None = None
+    budget_seconds: Limit | None = None
     config_from: str | None = None
 
 
@@ -304,8 +305,8 @@ class Machine:
     """Where it ran. `load` (one-minute load averages) and `gpu_clocks_mhz` are readings taken during the run."""
 
     cpu: str = ""
-    cores: int | None = None
-    memory_bytes: int | None = None
+    cores: Size | None = None
+    memory_bytes: Size | None = None
     system: str = ""
     gpu: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
@@ -338,7 +339,7 @@ class Result:
     kind: Kind
     verdict: Verdict = Verdict.ERROR  # judged
     time: datetime
-    seconds: float | None = None
+    seconds: Limit | None = None
     base: Revision | None = None
     head: Revision
     behind: Behind | None = None

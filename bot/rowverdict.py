@@ -66,9 +66,13 @@ def settled_speed(row: Row) -> Speed | None:
         )
     if base is not Status.RAN:
         return Speed.NEW
-    if None not in (row.base.definition, row.head.definition) and row.base.definition != row.head.definition:
+    if _redefined(row):
         return Speed.INCOMPARABLE
     return Speed.ERROR if base_broken(row) else None
+
+
+def _redefined(row: Row) -> bool:
+    return None not in (row.base.definition, row.head.definition) and row.base.definition != row.head.definition
 
 
 def head_broken(row: Row) -> bool:
@@ -77,8 +81,9 @@ def head_broken(row: Row) -> bool:
 
 
 def base_broken(row: Row) -> bool:
-    """The same for the base. One that was never timed because the head had failed is not broken."""
-    pairs = [pair for pair in row.pairs if pair.base or row.head.status is Status.RAN]
+    """The same for the base. It need not have been timed if there was no head to compare it with."""
+    needed = row.head.status is Status.RAN and not _redefined(row)
+    pairs = [pair for pair in row.pairs if pair.base or needed]
     return _broken(row.base, [statistics.usable(pair.base, pair.runs_base) for pair in pairs])
 
 

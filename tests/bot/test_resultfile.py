@@ -1,5 +1,8 @@
 import json
 import math
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +31,33 @@ def test_a_result_fits_the_schema_and_reads_back(made, tmp_path):
     jsonschema.validate(json.loads(path.read_text()), PUBLISHED)
     assert resultfile.read(path) == made
     assert list(path.parent.iterdir()) == [path]
+
+
+ADAPTER = """
+import numpy as np
+
+class Program:
+    def run(self, inputs):
+        return {"y": np.arange(300.0)}
+
+def load(row):
+    return Program()
+"""
+
+
+@pytest.mark.parametrize("command", [["compare", "HEAD", "HEAD", "--budget", "1s"], ["record"]], ids=lambda c: c[0])
+def test_a_real_runs_file_fits_the_schema_and_is_judged_the_same_again(command, tmp_path):
+    (tmp_path / "bench.py").write_text(ADAPTER)
+    (tmp_path / "pacebot.toml").write_text('[subject]\nadapter = "bench.py"\n[[row]]\nname = "tiny"\n')
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        subprocess.run([*git, *arguments], cwd=tmp_path, check=True, capture_output=True)
+    environment = os.environ | {"PACEBOT_CACHE": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "-m", "bot", *command, "--json", "r.json"], cwd=tmp_path, env=environment)
+    jsonschema.validate(json.loads((tmp_path / "r.json").read_text()), PUBLISHED)
+    written = resultfile.read(tmp_path / "r.json")
+    assert written.rows[0].rate_head > 0
+    assert judge(written) == written
 
 
 def test_the_public_names():

@@ -111,7 +111,10 @@ SAID = {
     "lies outside the kernels. The generated code is identical.": with_kernels((kernel("a", 9),), (kernel("a", 9),)),
     "look for a rare stall": result(row(pairs=(Pair((0.01,) * 9, (0.01,) * 8 + (0.05,)),) * 9)),
     "slower taken together": result(*(row(name, -0.02) for name in "abc")),
-    "on your branch, pacebot compare 4b9d64c --target cpu": result(*(row(name, -0.02) for name in "abc")),
+    "compare 4b9d64c --target cpu --row a --row b --row c": result(*(row(name, -0.02) for name in "abc")),
+    "compare 4b9d64c --target cpu --suite full": result(
+        *(row(name, -0.02) for name in "abcdefghijk"), settings=Settings(suite="full")
+    ),
     "too noisy to decide 1 model: pairs disagree by more than the threshold. Other work was competing for its cores. "
     "The GPU's clock was unsteady.": result(row(noise=0.1, count=6), machine=NOISY),
     "12 commits behind main": result(row(), behind=Behind("main", 12)),
@@ -131,6 +134,13 @@ SAID = {
 @pytest.mark.parametrize(("sentence", "made"), SAID.items(), ids=range(len(SAID)))
 def test_it_says(sentence, made):
     assert sentence in above_the_fold(made).text
+
+
+def test_a_base_that_was_not_timed_is_not_called_broken():
+    made = row(base=side(definition="a"), head=side(definition="b"), pairs=(Pair(head=(0.01,)),) * 4)
+    text = above_the_fold(result(made)).text
+    assert "the two sides define this row differently" in text
+    assert "fails" not in text
 
 
 def test_every_fold_renders_and_no_markdown_is_left_over():
