@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from runners.accuracy import check_accuracy
 from runners.inputs import input_shapes
@@ -175,6 +176,32 @@ def test_every_spoiled_layer_fails(name, cache):
         layer = spoil_layer(model, depth, cache / "spoiled.onnx")
         actual = reference_outputs(cache / "spoiled.onnx", feeds(name))
         assert not check_accuracy(actual, expected(name, cache), loosest_limit(name)).passed, layer
+
+
+def round_to_fp16(model):
+    """Round each layer's weights and its result, as half-precision kernels that accumulate in float32 do."""
+    layers = {node.name: node.input[1] for node in weighted_layers(model)}
+    for tensor in model.graph.initializer:
+        if tensor.name in layers.values():
+            rounded = numpy_helper.to_array(tensor).astype(np.float16).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.name in layers:
+            result, node.output[0] = node.output[0], f"{node.name}/exact"
+            model.graph.node.insert(index + 1, helper.make_node("Cast", [node.output[0]], [f"{node.name}/half"], to=10))
+            model.graph.node.insert(index + 2, helper.make_node("Cast", [f"{node.name}/half"], [result], to=1))
+    return model
+
+
+@pytest.mark.parametrize("name", SUITES["quick"])
+def test_fp16_rounding_is_not_amplified(name, cache):
+    onnx.save(round_to_fp16(onnx.load(ROWS[name].model(cache))), cache / "rounded.onnx")
+    options = onnxruntime.SessionOptions()  # not reference_outputs, which would widen the casts away
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(cache / "rounded.onnx", options)
+    [output] = session.get_outputs()
+    actual = [{output.name: session.run(None, feed)[0]} for feed in feeds(name)]
+    assert 1e-4 < check_accuracy(actual, expected(name, cache), limit=0).error < 5e-3
 
 
 @pytest.mark.parametrize(("ignored", "fill"), [("attention_mask", 1), ("token_type_ids", 0)])
