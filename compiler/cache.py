@@ -1,0 +1,104 @@
+"""The cache of kernels, programs and weights, under $PACEBOT_CACHE.
+
+An entry is named by a hash of everything that shaped it, the compiler's own source included: a stale hit would hide
+the very change under test. Entries never change, and appear by renaming, so any number of processes can share them.
+"""
+
+import hashlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+MAX_BYTES = 8 << 30
+SETTLED_SECONDS = 2  # a file changed more recently might change again within one tick of its file system's clock
+TOOLS = {
+    "cpu": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba", "llvmlite"),
+    "cuda": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba-cuda", "llvmlite", "nvidia-nvvm", "nvidia-nvjitlink"),
+}
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@cache
+def _source_digests() -> dict[str, str]:
+    package = Path(__file__).parent
+    files = sorted(package.rglob("*.py"))
+    return {path.relative_to(package).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+@cache
+def toolchain(target: str, without: tuple[str, ...] = ()) -> str:
+    """A hash of the compiler's source, less the folders `without`, and of the tools that it runs on."""
+    versions = [[found.version for found in metadata.distributions(name=name)] for name in TOOLS[target]]
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    source = {name: content for name, content in _source_digests().items() if not name.startswith(without)}
+    return digest(source, versions, settings, sys.version)
+
+
+class Cache:
+    def __init__(self) -> None:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pacebot"
+        self.folder = Path(os.environ.get("PACEBOT_CACHE") or default) / "compiler"
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def find(self, name: str) -> Path | None:
+        """The entry's file, now marked as used."""
+        try:
+            os.utime(self.folder / name)
+        except FileNotFoundError:
+            return None
+        return self.folder / name
+
+    def read(self, name: str) -> bytes | None:
+        """None for an entry that is missing or damaged."""
+        try:
+            stored = (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        self.find(name)
+        return stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
+
+    def write(self, name: str, content: bytes) -> None:
+        self.write_file(name, [hashlib.sha256(content).digest(), content])
+
+    def write_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
+        with tempfile.NamedTemporaryFile(dir=self.folder, prefix="partial-", delete=False) as file:
+            try:
+                file.writelines(chunks)
+                file.close()
+                Path(file.name).replace(self.folder / name)
+            finally:
+                Path(file.name).unlink(missing_ok=True)
+
+    def file_digest(self, path: Path) -> str:
+        """The hash of a file's contents. It is remembered as git does, since hashing a model takes most of a load."""
+        status = path.stat()
+        name = "file-" + digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if known := self.read(name):
+            return known.decode()
+        is_settled = time.time() - status.st_ctime > SETTLED_SECONDS
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+        if is_settled:
+            self.write(name, found.encode())
+        return found
+
+    def trim(self, limit: int = MAX_BYTES) -> None:
+        """Remove the entries that were used longest ago, until the rest fit."""
+        entries = []
+        for path in self.folder.iterdir():
+            with suppress(FileNotFoundError):  # another process is trimming too
+                entries.append((path.stat(), path))
+        total = 0
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+            total += status.st_size
+            if total > limit:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,111 @@
+"""Emits formulas. Every fused kernel of every target gets its arithmetic from here."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from compiler.codegen.language import Val, constant, machine, maximum, minimum, select, unify
+from compiler.dtypes import FLOAT32, FLOATS
+from compiler.graph.formula import Formula
+
+LOG2_E = math.log2(math.e)
+
+# Minimax fit of log2(erfc(x)) / x on [0, 4], highest power first, weighted for the absolute error of erf.
+ERFC_EXPONENT = (0.000100221152, -0.000461574646, -0.0023022312, 0.0294525038, -0.148963661, -0.918328647, -1.62791373)
+ERF_SATURATES = 4.0  # erfc(4) is below float32's last bit of 1
+
+
+def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+    result = constant(coefficients[0], x.dtype)
+    for coefficient in coefficients[1:]:
+        result = result * x + coefficient
+    return result
+
+
+def _library(name: str, *args: Val) -> Val:
+    return machine().math(name, *unify(*args))
+
+
+def _abs(x: Val) -> Val:
+    return _library("fabs", x) if x.dtype in FLOATS else select(x < 0, -x, x)
+
+
+def _exp(x: Val) -> Val:
+    return machine().exp2(x * LOG2_E) if x.dtype == FLOAT32 else _library("exp", x)
+
+
+def _erf(x: Val) -> Val:
+    if x.dtype != FLOAT32:
+        return _library("erf", x)
+    size = minimum(_abs(x), ERF_SATURATES)
+    return _library("copysign", 1 - machine().exp2(size * polynomial(size, ERFC_EXPONENT)), x)
+
+
+def _tanh(x: Val) -> Val:
+    if x.dtype != FLOAT32:
+        return _library("tanh", x)
+    series = x * polynomial(x * x, (-17 / 315, 2 / 15, -1 / 3, 1))  # near 0, where the other form cancels
+    return select(_abs(x) < 0.2, series, 1 - 2 / (_exp(x * 2) + 1))
+
+
+def _divide(a: Val, b: Val) -> Val:
+    if a.dtype in FLOATS:
+        return a / b
+    # A processor traps on division by 0, and on the lowest integer over -1.
+    negates = b.equals(-1) & constant(a.dtype.kind == "i", b.equals(0).dtype)
+    return select(negates, -a, a / select(b.equals(0) | negates, 1, b))
+
+
+def _keeping_nan(extreme: Callable[[Val, Val], Val], a: Val, b: Val) -> Val:
+    return select(b.equals(b), extreme(a, b), b)  # free when b is a constant
+
+
+COMBINE: dict[str, Callable[[Val, Val], Val]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "max": partial(_keeping_nan, maximum),
+    "min": partial(_keeping_nan, minimum),
+}
+
+OPERATIONS: dict[str, Callable[..., Val]] = {
+    **COMBINE,
+    **{name: partial(_library, name) for name in ("ceil", "cos", "floor", "log", "pow", "rint", "sin", "sqrt")},
+    "abs": _abs,
+    "and": operator.and_,
+    "div": _divide,
+    "eq": Val.equals,
+    "erf": _erf,
+    "exp": _exp,
+    "le": operator.le,
+    "lt": operator.lt,
+    "neg": operator.neg,
+    "not": operator.invert,
+    "or": operator.or_,
+    "sub": operator.sub,
+    "tanh": _tanh,
+    "where": select,
+    "xor": operator.xor,
+}
+
+
+def compute(
+    formula: Formula, load: Callable[[int], Val], position: int = -1, known: Mapping[int, Val] | None = None
+) -> Val:
+    """The value of one instruction, by default the last. `known` holds the reductions that it needs."""
+    values = dict(known or {})
+
+    def value(position: int) -> Val:
+        if position not in values:
+            step = formula.instructions[position]
+            if step.op == "input":
+                values[position] = load(int(step.value)).to(step.dtype)
+            elif step.op == "constant":
+                values[position] = constant(step.value, step.dtype)
+            elif step.op == "cast":
+                values[position] = value(step.args[0]).to(step.dtype)
+            else:
+                values[position] = OPERATIONS[step.op](*map(value, step.args))
+        return values[position]
+
+    return value(position % len(formula.instructions))

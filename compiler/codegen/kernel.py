@@ -1,0 +1,113 @@
+"""What a kernel is.
+
+A kernel is a frozen dataclass. Its `Size` and `Address` fields are run-time arguments; every other
+field shapes the code. So its repr names the code exactly, and layers that differ only in size share one kernel.
+"""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, Protocol
+
+from compiler.codegen.language import Index, Machine, Val, emitting
+from compiler.codegen.memory import Pointer
+from compiler.dtypes import INT64
+from compiler.executable import Tiling
+from compiler.graph.view import View
+
+Stage = Callable[[Callable[..., Val | None]], Callable[..., int]]
+
+
+class Kernel(Protocol):
+    def program(self, stage: Stage) -> Callable[..., None]:
+        """The function that numba compiles. Its argument `p` is a named tuple of the run-time arguments.
+
+        `stage(method)` turns one of the kernel's methods, written in the vector language, into an intrinsic that
+        the function calls as `intrinsic(p, *integers)`.
+        """
+
+
+class Size(Val):
+    """Stands for a number until the kernel is compiled."""
+
+    def __init__(self, number: int) -> None:
+        self.number = int(number)
+
+    def __repr__(self) -> str:
+        return "size"
+
+
+class Address(Pointer):
+    """Stands for the address of a view's first element until the kernel is compiled."""
+
+    def __init__(self, view: View) -> None:
+        self.view, self.dtype = view, view.dtype
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}*"
+
+
+class TiledAddress(Address):
+    """Stands for the address of a descriptor, through which a GPU's copy engine reads the view."""
+
+    def __init__(self, view: View, tiling: Tiling) -> None:
+        super().__init__(view)
+        self.tiling = tiling
+
+
+def sizes(numbers: Sequence[int]) -> tuple[Size, ...]:
+    return tuple(map(Size, numbers))
+
+
+def stride(number: int) -> Index:
+    """A broadcast axis is built into the code, where it costs nothing."""
+    return Size(number) if number else 0
+
+
+def arguments(part: Any, name: str = "") -> Iterator[tuple[str, Size | Address]]:
+    """A kernel's run-time arguments in order, each named by the fields that lead to it."""
+    if isinstance(part, Size | Address):
+        yield name.lstrip("_"), part
+    elif isinstance(part, tuple):
+        for position, element in enumerate(part):
+            yield from arguments(element, f"{name}_{position}")
+    elif is_dataclass(part):
+        for field in fields(part):
+            yield from arguments(getattr(part, field.name), f"{name}_{field.name}")
+
+
+def _bind(part: Any, values: Iterator[Val], target: Machine) -> Any:
+    """The same kernel with the values in place of its arguments."""
+    if isinstance(part, Size):
+        return next(values).to(target.index)
+    if isinstance(part, Address):
+        return Pointer.at(next(values), part.dtype)
+    if isinstance(part, tuple):
+        return tuple(_bind(element, values, target) for element in part)
+    if is_dataclass(part) and not isinstance(part, type):
+        return replace(part, **{field.name: _bind(getattr(part, field.name), values, target) for field in fields(part)})
+    return part
+
+
+def numba_function(kernel: Kernel, target: Machine, types: Any, intrinsic: Any) -> tuple[Callable[..., None], Any]:
+    """The kernel's function and the numba type of its `p`, given numba's or numba-cuda's `types` and `intrinsic`."""
+    names = [name for name, _ in arguments(kernel)]
+
+    def stage(method: Callable[..., Val | None]) -> Callable[..., int]:
+        def lower(context: Any, emit: Any, signature: Any, packed: Sequence[Any]) -> Any:
+            p, *others = ((emit.extract_value(packed[0], i), kind) for i, kind in enumerate(signature.args[0]))
+            with emitting(emit, target):
+                bound = _bind(kernel, (Val(emit.extract_value(p[0], i), INT64) for i in range(len(names))), target)
+                integers = [Val(context.cast(emit, *other, types.int64), INT64).to(target.index) for other in others]
+                result = method(bound, *integers)
+                return context.get_constant(types.int64, 0) if result is None else result.to(INT64).llvm
+
+        def staged(typing_context: Any, *args: Any) -> Any:
+            return types.int64(types.StarArgTuple.from_types(args)), lower
+
+        return intrinsic(staged)
+
+    parameters = namedtuple("Parameters", names)  # type: ignore[misc]
+    return kernel.program(stage), types.NamedUniTuple(types.int64, len(names), parameters)

@@ -1,0 +1,312 @@
+"""A small vector language for the bodies of numba intrinsics.
+
+It runs while numba lowers a kernel and emits LLVM instructions, so a Python loop or `if` is resolved at compile
+time, while `loop` and `when` become loops and branches of the kernel. That is how a register tile gets unrolled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import numpy as np
+from llvmlite import ir
+
+from compiler.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT32
+
+
+class Machine(Protocol):
+    """What the shared kernels need from a target."""
+
+    index: np.dtype  # of sizes, strides and offsets
+    address_space: int
+
+    def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
+        """`lanes` neighbours as they are stored; with a `count`, memory is read for only that many."""
+
+    def store(self, pointer: Any, value: Val, count: Val | None) -> None: ...
+
+    def prefetch(self, pointer: Any) -> None: ...
+
+    def widen(self, halves: Val) -> Val: ...
+
+    def narrow(self, floats: Val, dtype: np.dtype) -> Val: ...
+
+    def exp2(self, x: Val) -> Val: ...
+
+    def math(self, name: str, *args: Val) -> Val:
+        """A function of C's maths library, such as `sqrt` or `fma`, for each lane."""
+
+    def exchange(self, x: Val, distance: int) -> Val:
+        """The scalar of the team member whose number differs from ours by `distance`, bitwise."""
+
+
+_emitting: ContextVar[tuple[Any, Machine]] = ContextVar("emitting")
+
+
+@contextmanager
+def emitting(into: Any, target: Machine) -> Iterator[None]:
+    token = _emitting.set((into, target))
+    try:
+        yield
+    finally:
+        _emitting.reset(token)
+
+
+def builder() -> Any:
+    return _emitting.get()[0]
+
+
+def machine() -> Machine:
+    return _emitting.get()[1]
+
+
+def llvm_type(dtype: np.dtype, lanes: int = 1) -> Any:
+    """The 16-bit floats travel as their bits."""
+    floats = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType(), BOOL: ir.IntType(1)}
+    element = floats.get(dtype) or ir.IntType(8 * dtype.itemsize)
+    return ir.VectorType(element, lanes) if lanes > 1 else element
+
+
+class Val:
+    """A scalar or a vector in registers. Scalars and Python numbers spread to match a vector."""
+
+    def __init__(self, llvm: Any, dtype: np.dtype) -> None:
+        self.llvm, self.dtype = llvm, dtype
+
+    @property
+    def lanes(self) -> int:
+        return getattr(self.llvm.type, "count", 1)
+
+    def spread(self, lanes: int) -> Val:
+        if lanes == self.lanes:
+            return self
+        undefined = llvm_type(self.dtype, lanes)(ir.Undefined)
+        first = builder().insert_element(undefined, self.llvm, ir.IntType(32)(0))
+        return Val(builder().shuffle_vector(first, undefined, llvm_type(INT32, lanes)(None)), self.dtype)
+
+    def split(self) -> list[Val]:
+        if self.lanes == 1:
+            return [self]
+        return [Val(builder().extract_element(self.llvm, ir.IntType(32)(i)), self.dtype) for i in range(self.lanes)]
+
+    def part(self, start: int, lanes: int) -> Val:
+        if lanes == 1:
+            return self.split()[start]
+        picks = llvm_type(INT32, lanes)(list(range(start, start + lanes)))
+        return Val(builder().shuffle_vector(self.llvm, self.llvm, picks), self.dtype)
+
+    def bits_as(self, dtype: np.dtype) -> Val:
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Val(builder().bitcast(self.llvm, llvm_type(dtype, lanes)), dtype)
+
+    def to(self, dtype: np.dtype) -> Val:
+        """Convert as C does."""
+        old, new = self.dtype, dtype
+        if old == new:
+            return self
+        if old in HALVES:
+            return machine().widen(self).to(new)
+        if new in HALVES:
+            return machine().narrow(self.to(FLOAT32), new)
+        if new == BOOL:
+            return ~self.equals(0)
+        if old in FLOATS:
+            to_float = "fpext" if new == FLOAT64 else "fptrunc"
+            method = to_float if new in FLOATS else "fptosi" if new.kind == "i" else "fptoui"
+        elif new in FLOATS:
+            method = "sitofp" if old.kind == "i" else "uitofp"
+        else:
+            method = "trunc" if new.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
+        return Val(getattr(builder(), method)(self.llvm, llvm_type(new, self.lanes)), new)
+
+    def binary(self, other: Number, signed: str, unsigned: str = "", real: str = "") -> Val:
+        a, b = unify(self, other)
+        if a.dtype in FLOATS:  # `contract` lets a product and a sum become one fused multiply-add
+            return Val(getattr(builder(), real)(a.llvm, b.llvm, flags=("contract",)), a.dtype)
+        method = signed if a.dtype.kind == "i" else unsigned or signed
+        return Val(getattr(builder(), method)(a.llvm, b.llvm), a.dtype)
+
+    def compare(self, relation: str, other: Number) -> Val:
+        a, b = unify(self, other)
+        method = "fcmp_ordered" if a.dtype in FLOATS else "icmp_signed" if a.dtype.kind == "i" else "icmp_unsigned"
+        return Val(getattr(builder(), method)(relation, a.llvm, b.llvm), BOOL)
+
+    def equals(self, other: Number) -> Val:
+        return self.compare("==", other)
+
+    def is_within(self, size: Number) -> Val:
+        """0 <= self < size, in one comparison."""
+        a, b = unify(self, size)
+        return Val(builder().icmp_unsigned("<", a.llvm, b.llvm), BOOL)
+
+    def __add__(self, other: Number) -> Val:
+        return self.binary(other, "add", real="fadd")
+
+    def __sub__(self, other: Number) -> Val:
+        return self.binary(other, "sub", real="fsub")
+
+    def __rsub__(self, other: float) -> Val:
+        return constant(other, self.dtype) - self
+
+    def __mul__(self, other: Number) -> Val:
+        return self.binary(other, "mul", real="fmul")
+
+    def __truediv__(self, other: Number) -> Val:
+        return self.binary(other, "sdiv", "udiv", "fdiv")
+
+    def __rtruediv__(self, other: float) -> Val:
+        return constant(other, self.dtype) / self
+
+    def __floordiv__(self, other: Number) -> Val:
+        """For indices, which are never negative; so is `%`."""
+        return self.binary(other, "udiv")
+
+    def __mod__(self, other: Number) -> Val:
+        return self.binary(other, "urem")
+
+    def __and__(self, other: Number) -> Val:
+        return self.binary(other, "and_")
+
+    def __or__(self, other: Number) -> Val:
+        return self.binary(other, "or_")
+
+    def __xor__(self, other: Number) -> Val:
+        return self.binary(other, "xor")
+
+    def __lshift__(self, other: Number) -> Val:
+        return self.binary(other, "shl")
+
+    def __rshift__(self, other: Number) -> Val:
+        return self.binary(other, "lshr")
+
+    def __neg__(self) -> Val:
+        return constant(-0.0, self.dtype) - self
+
+    def __invert__(self) -> Val:
+        return self ^ -1
+
+    def __lt__(self, other: Number) -> Val:
+        return self.compare("<", other)
+
+    def __le__(self, other: Number) -> Val:
+        return self.compare("<=", other)
+
+    def __gt__(self, other: Number) -> Val:
+        return self.compare(">", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Val is only known when the kernel runs: use `when` or `select`")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Number = Val | float
+Index = Val | int
+
+
+def constant(value: float, dtype: np.dtype) -> Val:
+    number = float(dtype.type(value)) if dtype in FLOATS else bool(value) if dtype == BOOL else int(value)
+    return Val(llvm_type(dtype)(number), dtype)
+
+
+def as_index(value: Index) -> Val:
+    return value if isinstance(value, Val) else constant(value, machine().index)
+
+
+def unify(*numbers: Number) -> list[Val]:
+    """The numbers in one type and one width: those of the widest `Val` among them."""
+    given = [number for number in numbers if isinstance(number, Val)]
+    dtype = max((val.dtype for val in given), key=lambda dtype: dtype.itemsize, default=machine().index)
+    lanes = max((val.lanes for val in given), default=1)
+    return [(n.to(dtype) if isinstance(n, Val) else constant(n, dtype)).spread(lanes) for n in numbers]
+
+
+def vector(elements: Sequence[Val]) -> Val:
+    if len(elements) == 1:
+        return elements[0]
+    result = llvm_type(elements[0].dtype, len(elements))(ir.Undefined)
+    for lane, element in enumerate(elements):
+        result = builder().insert_element(result, element.llvm, ir.IntType(32)(lane))
+    return Val(result, elements[0].dtype)
+
+
+def lane_numbers(lanes: int) -> Val:
+    return Val(llvm_type(INT32, lanes)(list(range(lanes)) if lanes > 1 else 0), INT32)
+
+
+def select(condition: Val, yes: Number, no: Number) -> Val:
+    a, b = (val.spread(max(val.lanes, condition.lanes)) for val in unify(yes, no))
+    return Val(builder().select(condition.llvm, a.llvm, b.llvm), a.dtype)
+
+
+def maximum(a: Val, b: Number) -> Val:
+    """One instruction on x86, and a NaN in `a` survives."""
+    return select(a < b, b, a)
+
+
+def minimum(a: Val, b: Number) -> Val:
+    return select(a > b, b, a)
+
+
+def call(name: str, result: Any, *args: Any) -> Any:
+    """Call an LLVM intrinsic or a library function, with LLVM types and values."""
+    module = builder().module
+    function = module.globals.get(name) or ir.Function(module, ir.FunctionType(result, [a.type for a in args]), name)
+    return builder().call(function, args)
+
+
+def stack(kind: Any, count: int = 1) -> Any:
+    """Room in the kernel's frame, taken once however deep in loops this is called."""
+    with builder().goto_entry_block():
+        return builder().alloca(kind, count if count > 1 else None)
+
+
+class Var:
+    """A value that a `loop` or a `when` may change. It ends up in a register."""
+
+    def __init__(self, initial: Val) -> None:
+        self._dtype, self._slot = initial.dtype, stack(initial.llvm.type)
+        self.set(initial)
+
+    def get(self) -> Val:
+        return Val(builder().load(self._slot), self._dtype)
+
+    def set(self, value: Val) -> None:
+        builder().store(value.llvm, self._slot)
+
+
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Val]:
+    """`for i in loop(...)` emits its body once, as a loop of the kernel. The step is positive."""
+    emit = builder()
+    counter = Var(as_index(start))
+    head, body, end = (emit.append_basic_block(name) for name in ("head", "body", "end"))
+    emit.branch(head)
+    emit.position_at_end(head)
+    index = counter.get()
+    emit.cbranch((index < stop).llvm, body, end)
+    emit.position_at_end(body)
+    yield index
+    counter.set(Val(emit.add(*(val.llvm for val in unify(index, step)), flags=("nsw",)), index.dtype))
+    emit.branch(head)
+    emit.position_at_end(end)
+
+
+def when(condition: Val) -> AbstractContextManager[None]:
+    return builder().if_then(condition.llvm)
+
+
+def unravel(position: Val, sizes: Sequence[Index]) -> list[Val]:
+    """The coordinates of a position in a row-major array of these sizes."""
+    coordinates = []
+    for size in reversed(sizes[1:]):
+        coordinates.append(position % size)
+        position = position // size
+    return [position, *reversed(coordinates)][: len(sizes)]
+
+
+def dot(coordinates: Sequence[Index], strides: Sequence[Index]) -> Val:
+    return sum((as_index(a) * b for a, b in zip(coordinates, strides, strict=True)), as_index(0))

@@ -1,0 +1,252 @@
+"""The generator of fused elementwise, reduction, normalisation and gather kernels, for every target."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from compiler.codegen.epilogue import matrices
+from compiler.codegen.formulas import COMBINE, compute
+from compiler.codegen.kernel import Size, sizes
+from compiler.codegen.language import (
+    Index,
+    Val,
+    Var,
+    as_index,
+    constant,
+    lane_numbers,
+    loop,
+    machine,
+    maximum,
+    minimum,
+    select,
+    unravel,
+    when,
+)
+from compiler.codegen.memory import Span
+from compiler.codegen.operands import Operand, Workers, spans
+from compiler.dtypes import INT64, identity
+from compiler.graph.formula import Formula
+from compiler.graph.primitives import Map
+from compiler.graph.view import View, collapse
+
+Point = tuple[list[Val], Span]  # coordinates on the reduced outer axes, and a vector of the last axis
+
+
+@dataclass(frozen=True)
+class Row:
+    """The last axis of a kernel, in vectors, cut into pieces that are one job each."""
+
+    length: Index
+    lanes: int
+    ragged: bool
+    piece: int
+    pieces: Index
+
+    @staticmethod
+    def of(views: Sequence[View], workers: Workers, whole_vectors: bool = False) -> Row:
+        length, lanes = views[-1].shape[-1], workers.lanes_for(views)
+        piece = lanes if whole_vectors else max(workers.job_size, lanes)
+        pieces = -(-length // piece)
+        return Row(Size(length), lanes, length % lanes != 0, piece, Size(pieces) if pieces > 1 else 1)
+
+    @property
+    def piece_count(self) -> int:
+        return self.pieces.number if isinstance(self.pieces, Size) else 1
+
+    def spans(self, piece: Val) -> Iterator[Span]:
+        start = piece * self.piece
+        if self.piece == self.lanes and not self.ragged:
+            yield Span(start, self.lanes)
+        else:
+            yield from spans(start, minimum(start + self.piece, self.length), self.lanes, self.ragged)
+
+
+@dataclass(frozen=True)
+class Operands:
+    """A formula and its tensors. Their outer axes are the kept ones and then the reduced ones."""
+
+    formula: Formula
+    inputs: tuple[Operand, ...]
+    output: Operand
+    kept: tuple[Index, ...]
+    reduced: tuple[Index, ...]
+    is_output_reduced: bool
+
+    def at(self, coordinates: Sequence[Val]) -> Operands:
+        return replace(self, inputs=tuple(x.at(coordinates) for x in self.inputs), output=self.output.at(coordinates))
+
+    def value(self, point: Point, known: dict[int, Val], position: int = -1) -> Val:
+        coordinates, span = point
+        return compute(self.formula, lambda i: self.inputs[i].at(coordinates).load(span), position, known)
+
+    def write(self, point: Point, known: dict[int, Val]) -> None:
+        self.output.at(point[0]).store(point[1], self.value(point, known))
+
+    def reduce(
+        self, sweep: Callable[[], Iterator[Point]], lanes: int, finish: Callable[[str, Val], Val]
+    ) -> dict[int, Val]:
+        """One sweep for each reduction. What leads up to it is computed again each time, from cached inputs."""
+        known: dict[int, Val] = {}
+        for position, step in enumerate(self.formula.instructions):
+            if not step.op.startswith("reduce_"):
+                continue
+            operation = step.op.removeprefix("reduce_")
+            neutral = constant(identity(operation, step.dtype), step.dtype).spread(lanes)
+            total = Var(neutral)
+            for point in sweep():
+                value = self.value(point, known, step.args[0])
+                if (count := point[1].count) is not None:
+                    value = select(lane_numbers(lanes) < count, value, neutral)
+                total.set(COMBINE[operation](total.get(), value))
+            known[position] = finish(operation, total.get())
+        return known
+
+
+def _nest(lengths: Sequence[Index]) -> Iterator[list[Val]]:
+    if not lengths:
+        yield []
+        return
+    for first in loop(0, lengths[0]):
+        for others in _nest(lengths[1:]):
+            yield [first, *others]
+
+
+@dataclass(frozen=True)
+class AcrossColumns:
+    """The last axis is kept: each lane has results of its own. With nothing to reduce, this is plain elementwise."""
+
+    jobs: Size
+    operands: Operands
+    row: Row
+
+    def run(self, job: Val) -> None:
+        *coordinates, piece = unravel(job, (*self.operands.kept, self.row.pieces))
+        here = self.operands.at(coordinates)
+        for span in self.row.spans(piece):
+
+            def sweep(span: Span = span) -> Iterator[Point]:
+                return ((inner, span) for inner in _nest(here.reduced))
+
+            known = here.reduce(sweep, span.lanes, lambda operation, total: total)
+            for point in [([], span)] if here.is_output_reduced else sweep():
+                here.write(point, known)
+
+
+@dataclass(frozen=True)
+class AlongRows:
+    """The last axis is reduced: the lanes of a team of workers share a row, and combine their totals."""
+
+    jobs: Size
+    operands: Operands
+    length: Index  # built in for a team, whose few steps then unroll
+    lanes: int
+    ragged: bool
+    team: int
+
+    def run(self, job: Val) -> None:
+        member = job % self.team
+        here = self.operands.at(unravel(job // self.team, self.operands.kept))
+
+        def sweep() -> Iterator[Point]:
+            return ((inner, span) for inner in _nest(here.reduced) for span in self._spans(member))
+
+        known = here.reduce(sweep, self.lanes, self._combine)
+        if here.is_output_reduced:
+            with when(member.equals(0)):
+                here.write(([], Span()), known)
+        else:
+            for point in sweep():
+                here.write(point, known)
+
+    def _spans(self, member: Val) -> Iterator[Span]:
+        if self.team == 1:
+            yield from spans(0, self.length, self.lanes, self.ragged)
+            return
+        for first in loop(0, self.length, self.team * self.lanes):
+            column = first + member * self.lanes
+            with when(column < self.length) if self.ragged else nullcontext():
+                yield Span(column, self.lanes)
+
+    def _combine(self, operation: str, total: Val) -> Val:
+        while (half := total.lanes // 2) > 0:
+            total = COMBINE[operation](total.part(0, half), total.part(half, half))
+        for bit in range(self.team.bit_length() - 1):
+            total = COMBINE[operation](total, machine().exchange(total, 1 << bit))
+        return total
+
+
+def map_kernel(op: Map, inputs: Sequence[View], output: View, workers: Workers) -> AcrossColumns | AlongRows:
+    views = [view.expand(op.space) for view in (*inputs, output)]
+    is_output_reduced = output.shape != op.space
+    lead = max(views, key=lambda view: view.buffer.size) if is_output_reduced else views[-1]
+    order = [axis for axis in lead.order if op.space[axis] > 1]
+    along_rows = bool(order) and order[-1] in op.axes
+
+    def merged(is_reduced: bool) -> list[tuple[int, tuple[int, ...]]]:
+        axes = [axis for axis in order if (axis in op.axes) == is_reduced]
+        return collapse([op.space[axis] for axis in axes], [[view.strides[axis] for axis in axes] for view in views])
+
+    kept, reduced = merged(False), merged(True)
+    last = reduced.pop() if along_rows else kept.pop() if kept else (1, (0,) * len(views))
+    runs = [*kept, *reduced, last]
+    shape = tuple(size for size, _ in runs)
+    views = [replace(view, shape=shape, strides=tuple(run[1][i] for run in runs)) for i, view in enumerate(views)]
+    *sources, target = map(Operand.of, views)
+    outer = shape[: len(kept)]
+    operands = Operands(
+        op.formula, tuple(sources), target, sizes(outer), sizes(shape[len(kept) : -1]), is_output_reduced
+    )
+    if not along_rows:
+        row = Row.of(views, workers, whole_vectors=bool(reduced))
+        return AcrossColumns(Size(math.prod(outer) * row.piece_count), operands, row)
+    length, lanes = shape[-1], workers.lanes_for(views)
+    team = min(workers.team, 1 << (-(-length // lanes) - 1).bit_length())
+    ragged = length % (lanes * team) != 0
+    return AlongRows(Size(math.prod(outer) * team), operands, length if team > 1 else Size(length), lanes, ragged, team)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Gather. An index outside the table reads its nearest row, never other memory."""
+
+    jobs: Size
+    row_sizes: tuple[Index, ...]
+    table: Operand
+    indices: Operand
+    output: Operand
+    row: Row
+    entries: Index
+    entry_stride: Index
+
+    def run(self, job: Val) -> None:
+        *coordinates, piece = unravel(job, (*self.row_sizes, self.row.pieces))
+        table, indices, output = (operand.at(coordinates) for operand in (self.table, self.indices, self.output))
+        for span in self.row.spans(piece):
+            index = indices.load(span).to(INT64)
+            index = minimum(maximum(select(index < 0, index + self.entries, index), 0), as_index(self.entries) - 1)
+            offset = index.to(machine().index) * self.entry_stride
+            if offset.lanes == 1:
+                output.store(span, replace(table, start=table.start + offset).load(span))
+            else:
+                output.store(span, table.start.gather(offset + table.offsets(span)))
+
+
+def lookup_kernel(axis: int, table: View, indices: View, output: View, workers: Workers) -> Lookup:
+    before, after = table.strides[:axis], table.strides[axis + 1 :]
+    shape = output.shape or (1,)
+    strides = [
+        (*before, *(0 for _ in indices.shape), *after),
+        (*(0 for _ in before), *indices.strides, *(0 for _ in after)),
+        output.strides,
+    ]
+    views = [replace(v, shape=shape, strides=s or (0,)) for v, s in zip((table, indices, output), strides, strict=True)]
+    entries = replace(
+        views[0], shape=(table.shape[axis], shape[-1]), strides=(table.strides[axis], views[0].strides[-1])
+    )
+    row = Row.of([entries, *views], workers)
+    row_sizes, (source, picks, target) = matrices(views)
+    jobs = Size(math.prod(shape[:-1]) * row.piece_count)
+    return Lookup(jobs, row_sizes, source, picks, target, row, Size(table.shape[axis]), Size(table.strides[axis]))

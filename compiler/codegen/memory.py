@@ -1,0 +1,61 @@
+"""Loads and stores, for the vector language."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, machine, select, vector
+from compiler.dtypes import BOOL, arithmetic
+
+BYTE = np.dtype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Neighbouring elements that one vector holds. With a `count`, only so many of the lanes exist."""
+
+    start: Index = 0
+    lanes: int = 1
+    count: Val | None = None
+
+
+class Pointer:
+    """Counts in elements. Loads give the type of arithmetic, and stores convert back."""
+
+    def __init__(self, llvm: Any, dtype: np.dtype) -> None:
+        self.llvm, self.dtype = llvm, dtype
+
+    @staticmethod
+    def at(address: Val, dtype: np.dtype) -> Pointer:
+        kind = llvm_type(_stored(dtype)).as_pointer(machine().address_space)
+        return Pointer(builder().inttoptr(address.llvm, kind), dtype)
+
+    def __add__(self, offset: Index) -> Pointer:
+        return Pointer(builder().gep(self.llvm, [as_index(offset).llvm]), self.dtype)
+
+    def __getitem__(self, offset: Index) -> Val:
+        return self.load(Span(offset))
+
+    def load(self, span: Span) -> Val:
+        stored = machine().load((self + span.start).llvm, _stored(self.dtype), span.lanes, span.count)
+        return stored.to(arithmetic(self.dtype))
+
+    def gather(self, offsets: Val) -> Val:
+        return vector([self[offset] for offset in offsets.split()])
+
+    def store(self, span: Span, value: Val) -> None:
+        stored = value.spread(span.lanes).to(self.dtype).to(_stored(self.dtype))
+        machine().store((self + span.start).llvm, stored, span.count)
+
+    def prefetch(self) -> None:
+        machine().prefetch(self.llvm)
+
+    def or_else(self, is_valid: Val, other: Pointer) -> Pointer:
+        return Pointer(select(is_valid, Val(self.llvm, BYTE), Val(other.llvm, BYTE)).llvm, self.dtype)
+
+
+def _stored(dtype: np.dtype) -> np.dtype:
+    return BYTE if dtype == BOOL else dtype

@@ -1,0 +1,76 @@
+"""How a kernel walks strided tensors: outer axes by coordinates, and the last axis in vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from compiler.codegen.kernel import Address, Size, stride
+from compiler.codegen.language import Index, Val, as_index, dot, lane_numbers, loop, machine, select, when
+from compiler.codegen.memory import Pointer, Span
+from compiler.graph.view import View
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How a target spreads the shared kernels over its hardware."""
+
+    lanes: int  # in the widest vector
+    masks: bool  # whether a vector may be partly filled; if not, it must be aligned too
+    team: int  # the most workers that can reduce one row together
+    job_size: int  # elements of a row that one worker takes at a time, if that is more than one vector
+
+    def lanes_for(self, views: Sequence[View]) -> int:
+        """The vector width for the last axis of views of one shape. The last view is written."""
+        size = views[-1].shape[-1]
+        if views[-1].strides[-1] not in (0, 1):
+            return 1
+        if self.masks:
+            return min(self.lanes, 1 << (size - 1).bit_length())
+        vectors = [view for view in views if view.strides[-1] == 1]
+        widest = min(self.lanes, 16 // min((view.dtype.itemsize for view in vectors), default=4))
+        return math.gcd(widest, size, *(step for view in vectors for step in (view.offset, *view.strides[:-1])))
+
+
+@dataclass(frozen=True)
+class Operand:
+    start: Pointer
+    strides: tuple[Index, ...]  # of the outer axes
+    step: Index  # of the last axis; 0 and 1 are built into the code
+
+    @staticmethod
+    def of(view: View) -> Operand:
+        *outer, last = view.strides
+        return Operand(Address(view), tuple(map(stride, outer)), last if last in (0, 1) else Size(last))
+
+    def at(self, coordinates: Sequence[Index]) -> Operand:
+        """With the first outer axes fixed."""
+        fixed = len(coordinates)
+        return replace(self, start=self.start + dot(coordinates, self.strides[:fixed]), strides=self.strides[fixed:])
+
+    def offsets(self, span: Span) -> Val:
+        """Lanes that do not exist repeat the first, so that all can be read."""
+        lanes = lane_numbers(span.lanes).to(machine().index)
+        if span.count is not None:
+            lanes = select(lanes < span.count, lanes, 0)
+        return (lanes + span.start) * self.step
+
+    def load(self, span: Span) -> Val:
+        """A scalar, if the operand is broadcast along the last axis."""
+        if isinstance(self.step, int):
+            return self.start.load(span if self.step else Span())
+        return self.start.gather(self.offsets(span))
+
+    def store(self, span: Span, value: Val) -> None:
+        self.start.store(replace(span, start=as_index(span.start) * self.step), value)
+
+
+def spans(start: Index, stop: Index, lanes: int, ragged: bool) -> Iterator[Span]:
+    """Whole vectors in a loop and then, if the length may be `ragged`, a partly filled one."""
+    rest = (as_index(stop) - start) % lanes if ragged else as_index(0)
+    for column in loop(start, stop - rest, lanes):
+        yield Span(column, lanes)
+    if ragged:
+        with when(rest > 0):
+            yield Span(stop - rest, lanes, rest)

@@ -1,0 +1,44 @@
+"""What every target's matrix kernels need to know of a MatMul: how it falls into batches of plain products."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.graph.primitives import Shape
+from compiler.graph.view import View
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Products of one size, which write to different rows or columns of the output."""
+
+    rows: View  # the start of each row of the left operand in the first product
+    table: np.ndarray  # for each product: its offsets in the two operands, then its first row and first column
+
+    @staticmethod
+    def of_matmul(a: View, b_batches: View, output: Shape) -> "Batches":
+        """`b_batches` is the start of each right operand. If there is only one, all rows make one product."""
+        a = a.expand((*output[:-1], a.shape[-1]))
+        if not any(b_batches.strides):
+            return Batches(a.axes(None, -1), np.zeros((1, 4), np.int64))
+        first_rows = np.arange(math.prod(output[:-2])) * output[-2]
+        columns = [a.axes(None, -2).offsets(), b_batches.expand(output[:-2]).offsets(), first_rows, first_rows * 0]
+        return Batches(a.axes(-2, -1), np.stack(columns, axis=1))
+
+    @staticmethod
+    def of_groups(pixels: View, groups: int, channels: int, weights: int, filters: int) -> "Batches":
+        """The groups of a convolution, given the channels, weights and filters of one."""
+        return Batches(pixels, np.outer(np.arange(groups), [channels, weights, 0, filters]))
+
+
+def window_corners(image: View, stops: Shape, strides: Shape) -> View:
+    """Where each window starts in a channels-last image, padding aside."""
+    spatial = tuple(stride * step for stride, step in zip(image.strides[1:-1], strides, strict=True))
+    return View(image.buffer, (image.shape[0], *stops), (image.strides[0], *spatial), image.offset)
+
+
+def zero_padded(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
+    """With zeros after the end of one axis, to a multiple of that length."""
+    missing = -array.shape[axis] % multiple
+    return np.pad(array, [(0, missing * (i == axis % array.ndim)) for i in range(array.ndim)]) if missing else array

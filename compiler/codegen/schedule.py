@@ -1,0 +1,126 @@
+"""Turns a laid-out graph into a list of kernel launches. A target adds only its matrix kernels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from compiler.codegen.kernel import Kernel, Size
+from compiler.codegen.language import Val
+from compiler.codegen.maps import lookup_kernel, map_kernel
+from compiler.codegen.operands import Workers
+from compiler.codegen.windows import slide_kernel
+from compiler.dtypes import FLOAT32
+from compiler.graph.formula import Formula
+from compiler.graph.graph import Node, Value
+from compiler.graph.primitives import Concat, Conv, Gather, Map, Pool, Shape
+from compiler.graph.view import View
+from compiler.target import Target
+
+
+class Jobs(Protocol):
+    """A shared kernel: independent jobs, which each target deals out in its own way."""
+
+    @property
+    def jobs(self) -> Size: ...
+
+    def run(self, job: Val) -> None: ...
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    kind: str  # in words, for reports
+    node: Node
+
+
+class Schedule(ABC):
+    workers: Workers
+    walker: Kernel | None = None  # runs the steps, where no driver does
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.launches: list[Launch] = []
+
+    @abstractmethod
+    def deal(self, body: Jobs) -> Kernel: ...
+
+    @abstractmethod
+    def product(self, node: Node) -> Kernel:
+        """The kernel for a matrix product, a dense convolution or attention, after any copies that it needs."""
+
+    @abstractmethod
+    def build(self, kernel: Kernel) -> bytes:
+        """The kernel's machine code."""
+
+    def add(self, node: Node) -> None:
+        self._node = node
+        match node.op:
+            case Map() as op:
+                kernel = self.deal(map_kernel(op, [*map(view_of, node.inputs)], view_of(node.output), self.workers))
+            case Gather(axis):
+                table, indices = map(view_of, node.inputs)
+                kernel = self.deal(lookup_kernel(axis, table, indices, view_of(node.output), self.workers))
+            case Concat(axis):
+                start = 0
+                for part in map(view_of, node.inputs):
+                    self.copy(part, view_of(node.output).narrow(axis, start, part.shape[axis]))
+                    start += part.shape[axis]
+                return
+            case Pool() | Conv() if isinstance(node.op, Pool) or node.is_depthwise:
+                kernel = self._slide(node, node.op)
+            case _:
+                kernel = self.product(node)
+        self.launches.append(Launch(kernel, _kind(node), node))
+
+    def copy(self, source: View, target: View) -> None:
+        op = Map(Formula.copy(source.dtype), target.shape)
+        self.launches.append(Launch(self.deal(map_kernel(op, [source], target, self.workers)), "copy", self._node))
+
+    def padded_copy(self, source: View, dtype: np.dtype, shape: Shape, starts: Sequence[int] | None = None) -> View:
+        """A row-major buffer of `shape` that holds `source` at `starts`, and zeros around it."""
+        result = inner = View.dense(shape, dtype)
+        zero = View.of(np.zeros((), dtype))
+        for axis, (start, size) in enumerate(zip(starts or [0] * len(shape), source.shape, strict=True)):
+            for border in inner.narrow(axis, 0, start), inner.narrow(axis, start + size, shape[axis] - start - size):
+                if border.size:
+                    self.copy(zero, border)
+            inner = inner.narrow(axis, start, size)
+        self.copy(source, inner)
+        return result
+
+    def _slide(self, node: Node, op: Pool | Conv) -> Kernel:
+        image = view_of(node.inputs[0]).move_last(1)
+        if not image.has_contiguous_rows:
+            image = self.padded_copy(image, image.dtype, image.shape)
+        operation, weights = (op.operation, None) if isinstance(op, Pool) else ("add", node.inputs[1].data)
+        return self.deal(slide_kernel(op.window, operation, image, weights, *results_of(node), self.workers))
+
+
+def view_of(value: Value) -> View:
+    """A constant gets its buffer when a kernel first reads it as it is, and none if it is only packed."""
+    if value.view is None:
+        assert value.data is not None
+        value.view = View.of(value.data)
+    return value.view
+
+
+def results_of(node: Node) -> tuple[Formula, list[View]]:
+    """A layer's epilogue, and its extras and output as views of one shape whose last axis is the columns."""
+    views = [view_of(value).expand(node.output.shape) for value in (*node.extras, node.output)]
+    if isinstance(node.op, Conv | Pool):
+        views = [view.move_last(1) for view in views]
+    return node.epilogue or Formula.copy(FLOAT32), views
+
+
+def _kind(node: Node) -> str:
+    if isinstance(node.op, Map):
+        if node.op.axes:
+            return "normalisation" if node.op.space == node.output.shape else "reduction"
+        return "copy" if len(node.op.formula.instructions) == 1 else "elementwise operation"
+    names = {"Conv": "depthwise convolution" if node.is_depthwise else "convolution", "MatMul": "matrix product"}
+    return names.get(type(node.op).__name__, type(node.op).__name__.lower())

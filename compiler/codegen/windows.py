@@ -1,0 +1,107 @@
+"""Depthwise convolution and pooling, for every target.
+
+Images are channels last, so a vector holds neighbouring channels of one pixel. A tap that falls in the padding
+reads a row of neutral values instead, which spares both a padded copy and branches.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.codegen.epilogue import Epilogue
+from compiler.codegen.formulas import COMBINE
+from compiler.codegen.kernel import Address, Size, sizes
+from compiler.codegen.language import Index, Val, Var, as_index, constant, dot, loop, minimum, unravel
+from compiler.codegen.maps import Row
+from compiler.codegen.memory import Pointer, Span
+from compiler.codegen.operands import Workers
+from compiler.dtypes import FLOAT32, identity
+from compiler.graph.formula import Formula
+from compiler.graph.primitives import Window
+from compiler.graph.view import View
+
+MAX_UNROLLED_TAPS = 25
+
+
+@dataclass(frozen=True)
+class Slide:
+    jobs: Size
+    image: Pointer
+    image_sizes: tuple[Index, ...]  # spatial
+    image_strides: tuple[Index, ...]  # of the batch, then spatial
+    padding: Pointer
+    weights: Pointer | None  # [tap, channel]; None for a pool
+    operation: str
+    window: tuple[int, ...]
+    strides: tuple[Index, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[Index, ...]
+    lines: tuple[Index, ...]  # the output's axes before its last spatial one
+    width: Index
+    run_length: int  # pixels of a line in one job
+    channels: Row
+    epilogue: Epilogue
+
+    def run(self, job: Val) -> None:
+        runs = (as_index(self.width) + (self.run_length - 1)) // self.run_length
+        line, run, piece = unravel(job, (0, runs, self.channels.pieces))
+        sample, *outer = unravel(line, self.lines)
+        first = run * self.run_length
+        for x in loop(first, minimum(first + self.run_length, self.width)) if self.run_length > 1 else [first]:
+            corner = [at * step - pad for at, step, pad in zip([*outer, x], self.strides, self.pads, strict=True)]
+            pixel = self.epilogue.row(line * self.width + x)
+            for span in self.channels.spans(piece):
+                pixel.finish(span, self._combine(sample, corner, span))
+
+    def _combine(self, sample: Val, corner: Sequence[Val], span: Span) -> Val:
+        total = Var(constant(identity(self.operation, FLOAT32), FLOAT32).spread(span.lanes))
+        count = math.prod(self.window)
+        taps: Iterable[Val] = map(as_index, range(count)) if count <= MAX_UNROLLED_TAPS else loop(0, count)
+        for tap in taps:
+            at = [c + k * d for c, k, d in zip(corner, unravel(tap, self.window), self.dilations, strict=True)]
+            source = self.image + dot([sample, *at], self.image_strides)
+            for coordinate, size in zip(at, self.image_sizes, strict=True):
+                source = source.or_else(coordinate.is_within(size), self.padding)
+            value = source.load(span)
+            if self.weights:
+                value = value * (self.weights + tap * self.channels.length).load(span)
+            total.set(COMBINE[self.operation](total.get(), value))
+        return total.get()
+
+
+def slide_kernel(
+    window: Window,
+    operation: str,
+    image: View,
+    weights: np.ndarray | None,
+    formula: Formula,
+    results: Sequence[View],
+    workers: Workers,
+) -> Slide:
+    """All views are channels last, the image's channels contiguous. `results` are the extras and the output."""
+    *lines, width, channels = results[-1].shape
+    padding = np.full(channels, identity(operation, FLOAT32), image.dtype)
+    row = Row.of([image, *results], workers)
+    run_length = 64 if workers.job_size > workers.lanes else 1
+    return Slide(
+        jobs=Size(math.prod(lines) * -(-width // run_length) * row.piece_count),
+        image=Address(image),
+        image_sizes=sizes(image.shape[1:-1]),
+        image_strides=sizes(image.strides[:-1]),
+        padding=Address(View.of(padding)),
+        weights=None if weights is None else Address(View.of(np.ascontiguousarray(weights.reshape(channels, -1).T))),
+        operation=operation,
+        window=window.sizes,
+        strides=sizes(window.strides),
+        dilations=window.dilations,
+        pads=sizes(window.pads),
+        lines=sizes(lines),
+        width=Size(width),
+        run_length=run_length,
+        channels=row,
+        epilogue=Epilogue.of(formula, results[:-1], results[-1]),
+    )

@@ -1,0 +1,49 @@
+"""Compiles a kernel with numba to an object file, which later processes load without numba."""
+
+import llvmlite.binding as llvm
+from numba import njit, types
+from numba.extending import intrinsic
+
+from compiler.codegen.kernel import Kernel, numba_function
+from compiler.cpu.machine import CpuMachine
+from compiler.target import Target
+
+
+def build_object(kernel: Kernel, target: Target) -> bytes:
+    """An object file that exports `void kernel(int64 *arguments, int64 part, int64 parts)`."""
+    function, parameters = numba_function(kernel, CpuMachine(), types, intrinsic)
+    signature = (parameters, types.int64, types.int64)
+    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    compiled = njit(signature, **options)(function)
+    module = llvm.parse_assembly(compiled.inspect_llvm(signature))
+    # numba's names count the functions compiled so far; with a fixed one, equal kernels give equal bytes.
+    module.get_function(compiled.overloads[signature].fndesc.llvm_func_name).name = "body"
+    entry = llvm.parse_assembly(_entry(parameters.count))
+    entry.triple, entry.data_layout = module.triple, module.data_layout
+    entry.link_in(module)
+    for symbol in (*entry.functions, *entry.global_variables):
+        if not symbol.is_declaration and symbol.name != "kernel":
+            symbol.linkage = "internal"
+    machine = llvm.Target.from_triple(entry.triple).create_target_machine(
+        cpu=target.arch, features=target.features, opt=3, reloc="pic", codemodel="small"
+    )
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(entry, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine.emit_object(entry)
+
+
+def _entry(count: int) -> str:
+    """Calls the body by numba's convention: room for a result and for an exception, then flattened arguments."""
+    loads = (f"%at{i} = getelementptr i64, ptr %arguments, i64 {i}\n%p{i} = load i64, ptr %at{i}" for i in range(count))
+    values = ", ".join([*(f"i64 %p{i}" for i in range(count)), "i64 %part", "i64 %parts"])
+    return "\n".join(
+        [
+            f"declare i32 @body(ptr, ptr{', i64' * (count + 2)})",
+            "define void @kernel(ptr %arguments, i64 %part, i64 %parts) nounwind {",
+            "%result = alloca ptr\n%exception = alloca ptr",
+            *loads,
+            f"call i32 @body(ptr %result, ptr %exception, {values})",
+            "ret void\n}",
+        ]
+    )

@@ -1,0 +1,87 @@
+"""The vector language's primitives on a CPU. LLVM maps them to AVX-512, AVX2 or NEON."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from compiler.codegen.formulas import polynomial
+from compiler.codegen.language import Val, builder, call, lane_numbers, llvm_type, maximum, minimum, select, vector
+from compiler.dtypes import BFLOAT16, FLOAT32, INT32, INT64
+
+UINT16 = np.dtype(np.uint16)
+EXP2 = (
+    0.00132647423,
+    0.00967151798,
+    0.0555073376,
+    0.24022242,
+    0.693146978,
+    1,
+)  # minimax on [-0.5, 0.5], highest power first
+I32 = ir.IntType(32)
+
+
+class CpuMachine:
+    index: np.dtype = INT64
+    address_space = 0
+
+    def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
+        kind = llvm_type(dtype, lanes)
+        pointer = builder().bitcast(pointer, kind.as_pointer())
+        if count is None or lanes == 1:
+            return Val(builder().load(pointer, align=dtype.itemsize), dtype)
+        mask = lane_numbers(lanes) < count.to(INT32)
+        return Val(call(f"llvm.masked.load.{_suffix(kind)}.p0", kind, pointer, I32(1), mask.llvm, kind(None)), dtype)
+
+    def store(self, pointer: Any, value: Val, count: Val | None) -> None:
+        kind = value.llvm.type
+        pointer = builder().bitcast(pointer, kind.as_pointer())
+        if count is None or value.lanes == 1:
+            builder().store(value.llvm, pointer, align=value.dtype.itemsize)
+        else:
+            mask = lane_numbers(value.lanes) < count.to(INT32)
+            call(f"llvm.masked.store.{_suffix(kind)}.p0", ir.VoidType(), value.llvm, pointer, I32(1), mask.llvm)
+
+    def prefetch(self, pointer: Any) -> None:
+        for_reading, into_second_level, as_data = I32(0), I32(2), I32(1)
+        address = builder().bitcast(pointer, ir.IntType(8).as_pointer())
+        call("llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_second_level, as_data)
+
+    def widen(self, halves: Val) -> Val:
+        if halves.dtype == BFLOAT16:
+            return (halves.bits_as(UINT16).to(INT32) << 16).bits_as(FLOAT32)
+        real = builder().bitcast(halves.llvm, _half_type(halves.lanes))
+        return Val(builder().fpext(real, llvm_type(FLOAT32, halves.lanes)), FLOAT32)
+
+    def narrow(self, floats: Val, dtype: np.dtype) -> Val:
+        if dtype == BFLOAT16:
+            bits = floats.bits_as(INT32)
+            nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+            return select(floats.equals(floats), nearest_even, 0x7FC0).to(UINT16).bits_as(dtype)
+        real = builder().fptrunc(floats.llvm, _half_type(floats.lanes))
+        return Val(builder().bitcast(real, llvm_type(dtype, floats.lanes)), dtype)
+
+    def exp2(self, x: Val) -> Val:
+        """Below 2 ** -126.5 the result is 0, not a denormal; from 2 ** 127.5 it is infinite."""
+        x = minimum(maximum(x, -127), 128)
+        whole = self.math("rint", x)
+        # Adding 1.5 * 2 ** 23 leaves an integer in a float's low bits, and unlike a conversion it is defined for NaN.
+        scale = ((whole + (1.5 * 2**23 + 127)).bits_as(INT32) << 23).bits_as(FLOAT32)
+        return polynomial(x - whole, EXP2) * scale
+
+    def math(self, name: str, *args: Val) -> Val:
+        x = args[0]
+        if name in ("erf", "tanh"):  # only for float64
+            return vector([Val(call(name, lane.llvm.type, lane.llvm), x.dtype) for lane in x.split()])
+        return Val(call(f"llvm.{name}.{_suffix(x.llvm.type)}", x.llvm.type, *(arg.llvm for arg in args)), x.dtype)
+
+    def exchange(self, x: Val, distance: int) -> Val:
+        raise TypeError("a CPU's workers form no teams")
+
+
+def _half_type(lanes: int) -> Any:
+    return ir.VectorType(ir.HalfType(), lanes) if lanes > 1 else ir.HalfType()
+
+
+def _suffix(kind: Any) -> str:
+    return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name

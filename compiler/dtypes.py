@@ -1,0 +1,39 @@
+"""The element types of tensors, and the types that arithmetic on them uses."""
+
+import ml_dtypes
+import numpy as np
+
+BOOL = np.dtype(np.bool_)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+FLOAT16 = np.dtype(np.float16)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+HALVES = (FLOAT16, BFLOAT16)
+FLOATS = (*HALVES, FLOAT32, FLOAT64)
+INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+SUPPORTED = (BOOL, *INTEGERS, *FLOATS)
+
+PRECISIONS = {"fp32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
+
+
+def arithmetic(dtype: np.dtype) -> np.dtype:
+    """The 16-bit floats are for storage only: arithmetic on them is float32."""
+    return FLOAT32 if dtype in HALVES else dtype
+
+
+def identity(operation: str, dtype: np.dtype) -> float:
+    """The value that a reduction by `add`, `mul`, `max` or `min` starts from."""
+    if operation in ("add", "mul"):
+        return int(operation == "mul")
+    lowest: float
+    highest: float
+    if dtype in FLOATS:
+        lowest, highest = -np.inf, np.inf
+    elif dtype == BOOL:
+        lowest, highest = False, True
+    else:
+        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return lowest if operation == "max" else highest

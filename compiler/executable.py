@@ -1,0 +1,86 @@
+"""A compiled model as plain data: what the cache keeps, and all that running it needs."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+ALIGNMENT = 256  # of every buffer: a whole number of cache lines, and what a GPU's tensor maps need
+SLACK = 1024  # after the last buffer, since a matrix kernel may read whole vectors past the end of a row
+
+
+class Region(Enum):
+    WEIGHTS = "weights"  # filled once
+    ARENA = "arena"  # inputs, outputs and everything between
+
+
+@dataclass(frozen=True)
+class Place:
+    region: Region
+    offset: int  # in bytes
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a GPU's copy engine cuts a tensor into boxes. Axes are innermost first; strides are in bytes."""
+
+    dtype: np.dtype
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # of all axes but the innermost
+    box: tuple[int, int]  # elements of a row, and rows
+    # For a convolution's image: where the first and the last window start, from each end, and how far apart.
+    lower_corner: tuple[int, ...] = ()
+    upper_corner: tuple[int, ...] = ()
+    steps: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """Passed as the address of a descriptor, which can only be made once the tensor's own address is known."""
+
+    place: Place
+    tiling: Tiling
+
+
+@dataclass(frozen=True)
+class Grid:
+    blocks: int
+    threads: int
+    shared_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    code: str  # the hash of its machine code
+    arguments: tuple[int | Place | TensorMap, ...]
+    grid: Grid | None  # on a GPU
+    kind: str
+    nodes: tuple[str, ...]
+    output: str  # the model's name for the value that it computes, if there is one
+
+    @property
+    def label(self) -> str:
+        return " + ".join(self.nodes)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output: row-major, in the arena."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int
+    entries: int | None = None  # of the smallest table that this input indexes
+
+
+@dataclass(frozen=True)
+class Executable:
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    steps: tuple[Step, ...]
+    code: dict[str, bytes]  # by hash
+    walker: bytes  # on a CPU, the code that runs the steps
+    arena_bytes: int
+    weights_bytes: int
+    weights: str  # the hash of the weights, which the cache keeps as a file of their own
+    external_data: dict[str, str]  # the hashes of the files beside the model that it was compiled from

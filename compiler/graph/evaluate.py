@@ -1,0 +1,90 @@
+"""Primitives in NumPy, for folding constants at compile time."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler.dtypes import FLOATS, identity
+from compiler.graph.primitives import Concat, Expand, Gather, Map, Primitive, Reshape, Shape, Slice, Transpose
+
+Foldable = Reshape | Transpose | Slice | Expand | Map | Gather | Concat
+
+
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a / b if a.dtype in FLOATS else (a - np.fmod(a, b)) // b  # integers round toward zero
+
+
+OPERATIONS: dict[str, Any] = {
+    "abs": np.abs,
+    "add": np.add,
+    "and": np.bitwise_and,
+    "cast": np.asarray,
+    "ceil": np.ceil,
+    "cos": np.cos,
+    "div": _divide,
+    "eq": np.equal,
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "exp": np.exp,
+    "floor": np.floor,
+    "le": np.less_equal,
+    "log": np.log,
+    "lt": np.less,
+    "max": np.maximum,
+    "min": np.minimum,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "not": np.invert,
+    "or": np.bitwise_or,
+    "pow": np.power,
+    "rint": np.rint,
+    "sin": np.sin,
+    "sqrt": np.sqrt,
+    "sub": np.subtract,
+    "tanh": np.tanh,
+    "where": np.where,
+    "xor": np.bitwise_xor,
+}
+
+
+def evaluate(op: Primitive, inputs: Sequence[np.ndarray], shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """The result of a `Foldable` primitive. Views share their input's memory."""
+    match op:
+        case Reshape():
+            return inputs[0].reshape(shape)
+        case Transpose(order):
+            return inputs[0].transpose(order)
+        case Expand():
+            return np.broadcast_to(inputs[0], shape)
+        case Slice(starts, steps):
+            endless = inputs[0][(..., *(slice(start, None, step) for start, step in zip(starts, steps, strict=True)))]
+            return endless[(..., *map(slice, shape))]
+        case Gather(axis):
+            return np.asarray(np.take(inputs[0], inputs[1], axis))
+        case Concat(axis):
+            return np.concatenate(inputs, axis)
+        case Map():
+            with np.errstate(all="ignore"):
+                return np.broadcast_to(_evaluate_map(op, inputs).astype(dtype), shape)
+    raise TypeError(f"{op} cannot be folded")
+
+
+def _evaluate_map(op: Map, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    values: list[np.ndarray] = []
+    for step in op.formula.instructions:
+        args = [values[i] for i in step.args]
+        result: Any
+        if step.op == "input":
+            result = inputs[int(step.value)]
+        elif step.op == "constant":
+            result = step.value
+        elif step.op.startswith("reduce_"):
+            operation = step.op.removeprefix("reduce_")
+            reduce: Callable[..., np.ndarray] = OPERATIONS[operation].reduce
+            spread = np.broadcast_to(args[0], op.space)
+            result = reduce(spread, op.axes, keepdims=True, initial=identity(operation, step.dtype))
+        else:
+            result = OPERATIONS[step.op](*args)
+        values.append(np.asarray(result).astype(step.dtype, copy=False))
+    return values[-1]

@@ -1,0 +1,139 @@
+"""Formulas: the scalar arithmetic inside one kernel.
+
+A formula is written as a Python function of `Term`s and kept as a flat list of instructions, so equal formulas
+compare and hash as equal. Fusing two kernels is calling one formula from another.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.dtypes import BOOL, FLOAT32, arithmetic
+
+COMPARISONS = ("eq", "lt", "le")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """`args` are positions of earlier instructions. `value` is a constant's value, or an input's number."""
+
+    op: str
+    dtype: np.dtype
+    args: tuple[int, ...] = ()
+    value: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A value inside a formula that is being written."""
+
+    op: str
+    dtype: np.dtype
+    args: tuple[Term, ...] = ()
+    value: float = 0
+
+    def like(self, other: Term | float) -> Term:
+        return other if isinstance(other, Term) else literal(other, self.dtype)
+
+    def apply(self, op: str, *others: Term | float) -> Term:
+        args = (self, *map(self.like, others))
+        if any(arg.dtype != self.dtype for arg in args):
+            raise ValueError(f"its inputs have different types: {', '.join(str(arg.dtype) for arg in args)}")
+        return Term(op, BOOL if op in COMPARISONS else self.dtype, args)
+
+    def cast(self, dtype: np.dtype) -> Term:
+        return self if self.dtype == arithmetic(dtype) else Term("cast", arithmetic(dtype), (self,))
+
+    def reduce(self, operation: str) -> Term:
+        """Combine by `add`, `mul`, `max` or `min` along the axes of the node that holds the formula."""
+        return self.apply(f"reduce_{operation}")
+
+    def where(self, yes: Term, no: Term | float) -> Term:
+        chosen = yes.apply("where", no)
+        return Term("where", chosen.dtype, (self.cast(BOOL), *chosen.args))
+
+    def __add__(self, other: Term | float) -> Term:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return self.apply("sub", other)
+
+    def __mul__(self, other: Term | float) -> Term:
+        return self.apply("mul", other)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        divisor = self.like(other)
+        if _is_reciprocal_safe(divisor) and math.frexp(divisor.value)[0] == 0.5:  # exact for a power of two
+            return self * (1 / divisor.value)
+        return self.apply("div", divisor)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self.like(other) / self
+
+    def __neg__(self) -> Term:
+        return self.apply("neg")
+
+    def __lt__(self, other: Term | float) -> Term:
+        return self.apply("lt", other)
+
+
+def literal(value: float, dtype: np.dtype) -> Term:
+    dtype = arithmetic(dtype)
+    return Term("constant", dtype, value=np.array(value).astype(dtype).item())
+
+
+def _is_reciprocal_safe(term: Term) -> bool:
+    return term.op == "constant" and term.dtype == FLOAT32 and 1e-30 < term.value < 1e30
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Instructions in the order of evaluation; the last one is the result."""
+
+    instructions: tuple[Instruction, ...]
+
+    @staticmethod
+    def trace(function: Callable[..., Term], dtypes: Sequence[np.dtype]) -> Formula:
+        """Record `function`, called with one term for each input type. Repeated work is recorded once."""
+        instructions: list[Instruction] = []
+        position_of_text: dict[str, int] = {}  # by text, since 0.0 == -0.0
+        position_of_term: dict[Term, int] = {}
+
+        def record(term: Term) -> int:
+            if term not in position_of_term:
+                instruction = Instruction(term.op, term.dtype, tuple(map(record, term.args)), term.value)
+                position = position_of_text.setdefault(repr(instruction), len(instructions))
+                if position == len(instructions):
+                    instructions.append(instruction)
+                position_of_term[term] = position
+            return position_of_term[term]
+
+        record(function(*(Term("input", arithmetic(dtype), value=i) for i, dtype in enumerate(dtypes))))
+        return Formula(tuple(instructions))
+
+    @staticmethod
+    def copy(dtype: np.dtype) -> Formula:
+        return Formula.trace(lambda x: x, [dtype])
+
+    def __call__(self, *inputs: Term) -> Term:
+        terms: list[Term] = []
+        for step in self.instructions:
+            args = tuple(terms[i] for i in step.args)
+            if step.op == "erf" and args[0].op == "div" and _is_reciprocal_safe(args[0].args[1]):
+                # GELU as exporters spell it. A division is slow, and erf hides the last bit that this changes.
+                args = (args[0].args[0] * (1 / args[0].args[1].value),)
+            terms.append(inputs[int(step.value)] if step.op == "input" else Term(step.op, step.dtype, args, step.value))
+        return terms[-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.instructions[-1].dtype
+
+
+def softmax(x: Term) -> Term:
+    weight = (x - x.reduce("max")).apply("exp")
+    return weight * (1 / weight.reduce("add"))

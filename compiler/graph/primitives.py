@@ -1,0 +1,98 @@
+"""The primitives: all that a back end has to know. Shapes are in ONNX's order; memory order is chosen later."""
+
+from dataclasses import dataclass
+
+from compiler.graph.formula import Formula
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """The same elements in row-major order, under the output's shape."""
+
+
+@dataclass(frozen=True)
+class Transpose:
+    order: Shape
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Along each axis, as many elements as the output has."""
+
+    starts: Shape
+    steps: Shape
+
+
+@dataclass(frozen=True)
+class Expand:
+    """Broadcast to the output's shape."""
+
+
+@dataclass(frozen=True)
+class Map:
+    """A formula at every point of `space`, to which the inputs broadcast.
+
+    The formula's reductions run along `axes`, so this one primitive is elementwise arithmetic, reduction and
+    normalisation. The output's shape is `space`, or `space` with ones at `axes`.
+    """
+
+    formula: Formula
+    space: Shape
+    axes: Shape = ()
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Inputs: a table, and indices into its `axis`. Negative ones count from the end."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Concat:
+    axis: int
+
+
+@dataclass(frozen=True)
+class MatMul:
+    """[..., m, k] times [..., k, n]; the leading axes broadcast."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window slides over each spatial axis. The output's shape says where it stops."""
+
+    sizes: Shape
+    strides: Shape
+    dilations: Shape
+    pads: Shape  # before the first element
+
+
+@dataclass(frozen=True)
+class Conv:
+    """Inputs: an image [batch, channels, *space], and weights [filters, channels / groups, *window]."""
+
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Each channel's window combined by `add` or `max`. Padding takes no part."""
+
+    window: Window
+    operation: str
+
+
+@dataclass(frozen=True)
+class Attention:
+    """softmax(scores(q @ k, *others)) @ v, for the inputs q, k, v and others. k comes transposed."""
+
+    scores: Formula
+
+
+ViewPrimitive = Reshape | Transpose | Slice | Expand
+Product = MatMul | Conv | Attention
+Primitive = ViewPrimitive | Product | Map | Gather | Concat | Pool

@@ -1,0 +1,159 @@
+"""What an operator's function builds with. Shapes are checked here, because kernels trust them."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from compiler.dtypes import FLOAT32, HALVES, INTEGERS, arithmetic
+from compiler.graph.evaluate import Foldable, evaluate
+from compiler.graph.formula import Formula, Term, literal
+from compiler.graph.graph import Node, Origin, Value
+from compiler.graph.primitives import (
+    Concat,
+    Expand,
+    Gather,
+    Map,
+    MatMul,
+    Primitive,
+    Reshape,
+    Shape,
+    Slice,
+    Transpose,
+)
+
+MAX_ELEMENTS = 2**31 - 1  # GPU kernels index a tensor with 32 bits
+MAX_RANK = 16
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def check_shape(shape: Shape) -> None:
+    require(all(size >= 0 for size in shape), f"the shape {shape} has a negative size")
+    if len(shape) > MAX_RANK or math.prod(shape) > MAX_ELEMENTS:
+        raise NotImplementedError(
+            f"the shape {shape} is over the limit of {MAX_RANK} axes or {MAX_ELEMENTS:,} elements"
+        )
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for {rank} dimensions")
+    return axis % rank
+
+
+class Builder:
+    """Collects nodes. A primitive whose inputs are all constants is worked out at once."""
+
+    def __init__(self, opset: int, inputs: dict[str, Value]) -> None:
+        self.opset = opset
+        self.nodes: list[Node] = []
+        self.origin = Origin(0, "")  # the ONNX node being lowered
+        self.output_count = 1  # and the number of its outputs
+        self._sources = {value: frozenset([name]) for name, value in inputs.items()}
+
+    def emit(self, op: Primitive, inputs: Sequence[Value], shape: Sequence[int], dtype: np.dtype) -> Value:
+        shape = tuple(map(int, shape))
+        check_shape(shape)
+        if 0 in shape:
+            return Value.of(np.zeros(shape, dtype))
+        known = [value.data for value in inputs if value.data is not None]
+        if len(known) == len(inputs) and isinstance(op, Foldable):
+            return Value.of(evaluate(op, known, shape, dtype))
+        if any(value.size == 0 for value in inputs):
+            raise NotImplementedError("an empty input")
+        output = Value(shape, dtype)
+        self.nodes.append(Node(op, list(inputs), output, frozenset([self.origin])))
+        self._sources[output] = frozenset().union(*(self._sources.get(value, ()) for value in inputs))
+        return output
+
+    def known(self, value: Value, role: str) -> np.ndarray:
+        """The contents of a value that the shape of something depends on."""
+        if value.data is None:
+            names = ", ".join(map(repr, sorted(self._sources[value])))
+            if not names:
+                raise NotImplementedError(f"its {role} comes from a layer that only runs with the model")
+            raise NotImplementedError(f"its {role} depends on the input {names}; fix that input with `constants`")
+        return value.data
+
+    def integers(self, value: Value | Sequence[int], role: str) -> list[int]:
+        """A list that older opsets give as an attribute and newer ones as an input."""
+        return [int(i) for i in (self.known(value, role).ravel() if isinstance(value, Value) else value)]
+
+    def map(
+        self,
+        function: Callable[..., Term],
+        *inputs: Value,
+        dtype: np.dtype | None = None,
+        axes: Sequence[int] = (),
+        reduced: bool = False,
+    ) -> Value:
+        """`function` at every point. Its reductions run along `axes`; a `reduced` output has size 1 there."""
+        space = np.broadcast_shapes(*(value.shape for value in inputs))
+        # Scalars become literals of the formula, so that passes and code generation can see them.
+        scalars = {value: value.data.item() for value in inputs if value.data is not None and value.size == 1}
+        tensors = list(dict.fromkeys(value for value in inputs if value not in scalars))
+
+        def with_literals(*terms: Term) -> Term:
+            term_of = {value: literal(number, value.dtype) for value, number in scalars.items()}
+            term_of.update(zip(tensors, terms, strict=True))
+            return function(*(term_of[value] for value in inputs))
+
+        formula = Formula.trace(with_literals, [value.dtype for value in tensors])
+        if dtype is None:
+            dtype = next((value.dtype for value in inputs if arithmetic(value.dtype) == formula.dtype), formula.dtype)
+        shape = [1 if reduced and axis in axes else size for axis, size in enumerate(space)]
+        return self.emit(Map(formula, space, tuple(sorted(axes))), tensors, shape, dtype)
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        require(math.prod(shape) == x.size, f"the shape {x.shape} cannot become {tuple(shape)}")
+        return x if tuple(shape) == x.shape else self.emit(Reshape(), [x], shape, x.dtype)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        require(sorted(order) == list(range(x.rank)), f"{list(order)} is not an order of {x.rank} axes")
+        return self.emit(Transpose(tuple(order)), [x], [x.shape[axis] for axis in order], x.dtype)
+
+    def expand(self, x: Value, shape: Sequence[int]) -> Value:
+        shape = np.broadcast_shapes(x.shape, tuple(shape))
+        return x if shape == x.shape else self.emit(Expand(), [x], shape, x.dtype)
+
+    def slice(self, x: Value, picks: dict[int, range]) -> Value:
+        """Keep the picked positions of some axes, and all of the others."""
+        ranges = [picks.get(axis, range(size)) for axis, size in enumerate(x.shape)]
+        op = Slice(tuple(r.start for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges))
+        return self.emit(op, [x], [len(r) for r in ranges], x.dtype)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        kinds = {(part.dtype, part.shape[:axis], part.shape[axis + 1 :], part.rank) for part in parts}
+        require(len(kinds) == 1, f"the shapes {[part.shape for part in parts]} or their types do not match")
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        filled = [part for part in parts if part.size]
+        return filled[0] if len(filled) == 1 else self.emit(Concat(axis), filled, shape, parts[0].dtype)
+
+    def gather(self, table: Value, indices: Value, axis: int) -> Value:
+        size = table.shape[axis]
+        require(indices.dtype in INTEGERS, f"its indices are {indices.dtype}")
+        shape = table.shape[:axis] + indices.shape + table.shape[axis + 1 :]
+        if indices.data is not None:
+            require(np.all((-size <= indices.data) & (indices.data < size)), f"an index is outside {size} rows")
+            if indices.size == 1:
+                index = int(indices.data.item()) % size
+                return self.reshape(self.slice(table, {axis: range(index, index + 1)}), shape)
+        return self.emit(Gather(axis), [table, indices], shape, table.dtype)
+
+    def matmul(self, a: Value, b: Value) -> Value:
+        require(a.shape[-1] == b.shape[-2], f"the shapes {a.shape} and {b.shape} cannot be multiplied")
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return self.emit(MatMul(), [a, b], (*batch, a.shape[-2], b.shape[-1]), layer_dtype(a, b))
+
+
+def layer_dtype(*inputs: Value) -> np.dtype:
+    """The one type of the inputs of a matrix product, convolution or pool."""
+    dtype = inputs[0].dtype
+    require(all(value.dtype == dtype for value in inputs), "its inputs have different types")
+    if dtype not in (FLOAT32, *HALVES):
+        raise NotImplementedError(f"{dtype} inputs")
+    return dtype

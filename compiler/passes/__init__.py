@@ -1,0 +1,35 @@
+"""The passes, in the order in which they run. Each changes the graph in place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from compiler.graph.graph import Graph
+from compiler.passes.choose_layouts import choose_layouts
+from compiler.passes.choose_precision import choose_precision
+from compiler.passes.drop_unused import drop_unused
+from compiler.passes.fold_batch_norm import fold_batch_norm
+from compiler.passes.fuse_attention import fuse_attention
+from compiler.passes.fuse_epilogues import fuse_epilogues
+from compiler.passes.fuse_maps import fuse_elementwise, fuse_reductions
+from compiler.target import Target
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`options={name: False}` switches off any pass that is not required."""
+
+    name: str
+    run: Callable[[Graph, Target], None]
+    required: bool = False
+
+
+PASSES = [
+    Pass("drop_unused", drop_unused, required=True),
+    Pass("fold_batch_norm", fold_batch_norm),
+    Pass("fuse_elementwise", fuse_elementwise),
+    Pass("fuse_epilogues", fuse_epilogues),
+    Pass("fuse_attention", fuse_attention),
+    Pass("fuse_reductions", fuse_reductions),
+    Pass("choose_precision", choose_precision, required=True),
+    Pass("choose_layouts", choose_layouts, required=True),
+]

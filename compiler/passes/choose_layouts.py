@@ -1,0 +1,82 @@
+"""Gives every computed value a strided view of a buffer.
+
+Afterwards no view nodes are left: each has become strides, or a copy where strides cannot express it. Images are
+stored channels last. Each output is a row-major buffer of its own.
+"""
+
+from compiler.graph.formula import Formula
+from compiler.graph.graph import Graph, Node, Origin, Value
+from compiler.graph.primitives import (
+    Attention,
+    Conv,
+    Expand,
+    Map,
+    MatMul,
+    Pool,
+    Reshape,
+    Slice,
+    Transpose,
+    ViewPrimitive,
+)
+from compiler.graph.view import View
+from compiler.target import Target
+
+
+def choose_layouts(graph: Graph, target: Target) -> None:
+    sole_reader, nodes = graph.sole_readers(), []
+
+    def row_major_copy(value: Value, origins: frozenset[Origin]) -> Value:
+        copy = Value(value.shape, value.dtype, view=View.dense(value.shape, value.dtype))
+        nodes.append(Node(Map(Formula.copy(value.dtype), value.shape), [value], copy, origins))
+        return copy
+
+    for value in graph.inputs.values():
+        value.view = View.dense(value.shape, value.dtype)
+    for node in graph.nodes:
+        if isinstance(node.op, ViewPrimitive):
+            source = node.inputs[0]
+            node.output.view = _view(node, source) or _view(node, row_major_copy(source, node.origins))
+        else:
+            node.output.view = View.dense(node.output.shape, node.output.dtype, _memory_order(node, sole_reader))
+            nodes.append(node)
+    producers, written = graph.producers(), {node.output.view.buffer for node in nodes if node.output.view}
+    for name, value in graph.outputs.items():
+        view = value.view
+        if not (view and view.is_row_major and view.buffer in written and view.size == view.buffer.size):
+            origins = producers[value].origins if value in producers else frozenset([Origin(0, name)])
+            graph.outputs[name] = row_major_copy(value, origins)
+    graph.nodes = nodes
+
+
+def _view(node: Node, source: Value) -> View | None:
+    assert source.view
+    match node.op:
+        case Transpose(order):
+            return source.view.transpose(order)
+        case Slice(starts, steps):
+            return source.view.slice(starts, node.output.shape, steps)
+        case Expand():
+            return source.view.expand(node.output.shape)
+    return source.view.reshape(node.output.shape)
+
+
+def _memory_order(node: Node, sole_reader: dict[Value, Node]) -> list[int] | None:
+    """The output's axes from the outermost in memory; None for row-major."""
+    rank = node.output.rank
+    if isinstance(node.op, Conv | Pool):
+        return [0, *range(2, rank), 1]
+    if isinstance(node.op, MatMul | Attention):
+        # Attention's heads are transposed and joined next. Written in that order, they need no copy.
+        turn = sole_reader.get(node.output)
+        join = turn and sole_reader.get(turn.output)
+        if turn and join and isinstance(turn.op, Transpose) and isinstance(join.op, Reshape):
+            return list(turn.op.order) if turn.op.order[-1] == rank - 1 else None
+        return None
+    alike = [value.view for value in node.inputs if value.view and value.rank == rank]
+    whole = [view for view in alike if _spread(view) >= sum(size > 1 for size in node.output.shape)]
+    return whole[0].order if whole else None
+
+
+def _spread(view: View) -> int:
+    """The number of axes along which the elements differ."""
+    return sum(stride != 0 for stride in view.strides)

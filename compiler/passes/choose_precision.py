@@ -1,0 +1,55 @@
+"""Chooses the type in which each float tensor is stored. Arithmetic stays float32 whatever is chosen.
+
+Runs after the fusions, so that it only rounds what does reach memory. The model's inputs and outputs keep their
+types. So do biases, statistics and masks: they are small, and a mask of -3e38 does not fit in 16 bits.
+"""
+
+import numpy as np
+
+from compiler.dtypes import FLOAT32, HALVES
+from compiler.graph.graph import Graph, Node, Value
+from compiler.graph.primitives import Attention, Gather, Map, Product
+from compiler.target import Target
+
+
+def choose_precision(graph: Graph, target: Target) -> None:
+    roots = graph.roots()
+    if target.precision in HALVES:
+        _narrow_weights(graph, target.precision)
+    if not target.has_half_arithmetic:
+        chosen, dtype = {node.output for node in graph.nodes if node.output.dtype in HALVES}, FLOAT32
+    else:
+        chosen, dtype = {value for value in _activations(graph, roots) if value.dtype == FLOAT32}, target.precision
+    interface = {roots.get(value, value) for value in (*graph.inputs.values(), *graph.outputs.values())}
+    for node in graph.nodes:
+        if node.output in roots:
+            node.output.dtype = roots[node.output].dtype
+        elif node.output in chosen and node.output not in interface:
+            node.output.dtype = dtype
+
+
+def _operands(node: Node) -> list[Value]:
+    """What the node multiplies."""
+    return node.inputs[: 3 if isinstance(node.op, Attention) else 2] if isinstance(node.op, Product) else []
+
+
+def _narrow_weights(graph: Graph, dtype: np.dtype) -> None:
+    """Round the matrices of products, and embedding tables. Other readers of the same constant keep the original."""
+    narrowed: dict[Value, Value] = {}
+    for node in graph.nodes:
+        is_embedding = isinstance(node.op, Gather) and node.inputs[0].rank == 2
+        for position, value in enumerate(node.inputs[:1] if is_embedding else _operands(node)):
+            if value.data is not None and value.dtype == FLOAT32:
+                if value not in narrowed:
+                    narrowed[value] = Value.of(value.data.astype(dtype))
+                node.inputs[position] = narrowed[value]
+
+
+def _activations(graph: Graph, roots: dict[Value, Value]) -> set[Value]:
+    """What products read, and what flows from them other than through a reduction."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        is_statistic = isinstance(node.op, Map) and node.op.space != node.output.shape
+        if isinstance(node.op, Product) or (not is_statistic and found.intersection(node.reads)):
+            found.add(node.output)
+    return found | {roots.get(value, value) for node in graph.nodes for value in _operands(node)}

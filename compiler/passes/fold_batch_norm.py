@@ -1,0 +1,48 @@
+"""Folds the scaling of each channel after a convolution into its weights.
+
+Assumes that nothing is fused yet. A run of per-channel additions and multiplications, which is what a bias and a
+BatchNormalization lower to, leaves scaled weights and one addition.
+"""
+
+import numpy as np
+
+from compiler.dtypes import FLOAT32
+from compiler.graph.formula import Formula
+from compiler.graph.graph import Graph, Node, Value, merge_origins
+from compiler.graph.primitives import Conv, Map
+from compiler.target import Target
+
+ADD = Formula.trace(lambda x, c: x + c, [FLOAT32, FLOAT32])
+MULTIPLY = Formula.trace(lambda x, c: x * c, [FLOAT32, FLOAT32])
+
+
+def fold_batch_norm(graph: Graph, target: Target) -> None:
+    sole_reader, folded = graph.sole_readers(), set()
+    for conv in graph.nodes:
+        if not isinstance(conv.op, Conv) or (weights := conv.inputs[1].data) is None:
+            continue
+        per_channel = (len(weights),) + (1,) * (weights.ndim - 2)
+        scale, shift = np.ones(per_channel, FLOAT32), np.zeros(per_channel, FLOAT32)
+        chain = [conv]
+        while (node := sole_reader.get(chain[-1].output)) and (c := _channel_constant(node, per_channel)) is not None:
+            multiplies = isinstance(node.op, Map) and node.op.formula == MULTIPLY
+            scale, shift = (scale * c, shift * c) if multiplies else (scale, shift + c)
+            chain.append(node)
+        if np.any(scale != 1) and np.all(np.isfinite(scale)):
+            conv.inputs[1] = Value.of((weights * scale[..., None]).astype(weights.dtype))
+            conv.output.name = ""  # it no longer holds what the model calls so
+            last = chain[-1]
+            last.op, last.origins = Map(ADD, conv.output.shape), merge_origins(*chain[1:])
+            last.inputs = [conv.output, Value.of(shift)]
+            folded.update(chain[1:-1])
+    graph.remove(folded)
+
+
+def _channel_constant(node: Node, per_channel: tuple[int, ...]) -> np.ndarray | None:
+    """What the node adds to each channel or multiplies it by, if that is all that it does."""
+    if not isinstance(node.op, Map) or node.op.formula not in (ADD, MULTIPLY):
+        return None
+    x, constant = node.inputs
+    if constant.data is None or x.dtype != node.output.dtype or constant.shape not in (per_channel, (1, *per_channel)):
+        return None
+    return constant.data.astype(FLOAT32).reshape(per_channel)

@@ -1,0 +1,35 @@
+"""Lets a matrix product, convolution or pool apply the elementwise map that follows it, before it stores.
+
+Bias, residual and activation then cost no trip through memory. Assumes that elementwise chains are already merged.
+"""
+
+from compiler.dtypes import FLOAT32
+from compiler.graph.formula import Formula, Term
+from compiler.graph.graph import Graph, Node, merge_origins
+from compiler.graph.primitives import Conv, Map, MatMul, Pool
+from compiler.target import Target
+
+
+def fuse_epilogues(graph: Graph, target: Target) -> None:
+    sole_reader, moved = graph.sole_readers(), set()
+    for layer in reversed(graph.nodes):  # of two layers that one map reads, the later gets it
+        reader = sole_reader.get(layer.output)
+        if not (isinstance(layer.op, MatMul | Conv | Pool) and reader and isinstance(reader.op, Map)):
+            continue
+        if not reader.op.axes and reader.op.space == layer.output.shape and reader.op.formula.dtype == FLOAT32:
+            _take_over(layer, reader, reader.op.formula)
+            moved.add(layer)
+    graph.remove(moved)
+
+
+def _take_over(layer: Node, reader: Node, formula: Formula) -> None:
+    """The layer moves to the reader's place in the order, where all that the formula reads is ready."""
+    extras = [value for value in reader.inputs if value is not layer.output]
+    inputs = [layer.output, *extras]
+
+    def result_first(*terms: Term) -> Term:
+        return formula(*(terms[inputs.index(value)] for value in reader.inputs))
+
+    reader.epilogue = Formula.trace(result_first, [value.dtype for value in inputs])
+    reader.op, reader.inputs, reader.extras = layer.op, layer.inputs, extras
+    reader.origins = merge_origins(layer, reader)

@@ -1,0 +1,115 @@
+"""A compiled model, ready to run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from compiler.cache import digest
+from compiler.executable import Executable, Port, Step
+
+
+class Runtime(Protocol):
+    """An executable, loaded on a device."""
+
+    def write(self, offset: int, data: np.ndarray) -> None:
+        """Copy a contiguous array into the arena."""
+
+    def read(self, offset: int, data: np.ndarray) -> None: ...
+
+    def run(self) -> None:
+        """Run every step, and wait."""
+
+    def time_steps(self) -> list[float]:
+        """Run once, and give each step's seconds."""
+
+
+class Program:
+    """Holds one set of inputs and outputs, so one thread at a time may use it."""
+
+    def __init__(self, executable: Executable, load: Callable[[], Runtime]) -> None:
+        self._executable, self._load = executable, load
+        self._has_run = False
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        """Loaded at first use, so that compiling for a GPU needs none."""
+        return self._load()
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        self.bind(inputs)()
+        return self.outputs()
+
+    def bind(self, inputs: Mapping[str, ArrayLike]) -> Callable[[], None]:
+        """Leave the inputs on the device. The step that is returned runs once on the latest inputs, and waits."""
+        ports = self._executable.inputs
+        if set(inputs) != set(ports):
+            raise ValueError(f"the model takes the inputs {sorted(ports)}, not {sorted(inputs)}")
+        arrays = {name: _fit(name, inputs[name], port) for name, port in ports.items()}
+        runtime = self._runtime
+        for name, array in arrays.items():
+            runtime.write(ports[name].offset, array)
+
+        def step() -> None:
+            runtime.run()
+            self._has_run = True
+
+        return step
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        """Copies of what the last step left."""
+        if not self._has_run:
+            raise RuntimeError("the program has no outputs yet: run it, or call the step that `bind` returns")
+        arrays = {name: np.empty(port.shape, port.dtype) for name, port in self._executable.outputs.items()}
+        for name, array in arrays.items():
+            self._runtime.read(self._executable.outputs[name].offset, array)
+        return arrays
+
+    def profile(self, inputs: Mapping[str, ArrayLike]) -> dict[str, float]:
+        """Seconds for each kernel in one run, in running order. A label is the names of its nodes, joined by " + "."""
+        self.bind(inputs)
+        seconds: defaultdict[str, float] = defaultdict(float)
+        for step, taken in zip(self._executable.steps, self._runtime.time_steps(), strict=True):
+            seconds[step.label] += taken
+        self._has_run = True
+        return dict(seconds)
+
+    @property
+    def kernels(self) -> dict[str, dict[str, Any]]:
+        """For each label of `profile`: its `kind`, a hash of its `code`, its `nodes` and the `outputs` it writes."""
+        groups: defaultdict[str, list[Step]] = defaultdict(list)
+        for step in self._executable.steps:
+            groups[step.label].append(step)
+        return {
+            label: {
+                "kind": next((step.kind for step in steps if step.kind != "copy"), "copy"),
+                "code": digest([_schedule_of(step) for step in steps])[:16],
+                "nodes": list(steps[0].nodes),
+                "outputs": list(dict.fromkeys(step.output for step in steps if step.output)),
+            }
+            for label, steps in groups.items()
+        }
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the machine code, its order, its arguments and where its buffers lie."""
+        return digest([(step.code, step.arguments, step.grid) for step in self._executable.steps])
+
+
+def _schedule_of(step: Step) -> tuple[object, ...]:
+    """Without addresses, which move whenever any other kernel changes."""
+    return step.code, step.grid, [argument for argument in step.arguments if isinstance(argument, int)]
+
+
+def _fit(name: str, given: ArrayLike, port: Port) -> np.ndarray:
+    array = np.asarray(given)
+    if array.shape != port.shape:
+        raise ValueError(f"the input {name!r} has the shape {array.shape}, but was compiled for {port.shape}")
+    if not np.can_cast(array.dtype, port.dtype if port.dtype.kind in "biu" else np.float64, "same_kind"):
+        raise ValueError(f"the input {name!r} is {array.dtype}, but the model takes {port.dtype}")
+    if port.entries is not None and np.any((array < -port.entries) | (array >= port.entries)):
+        raise ValueError(f"the input {name!r} indexes a table of {port.entries} rows, but has values outside it")
+    return np.asarray(array, port.dtype, order="C")
