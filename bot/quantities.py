@@ -1,6 +1,7 @@
 """Numbers with units, as people type them in settings and on the command line. The unit is never guessed."""
 
 import re
+import reprlib
 from collections.abc import Mapping
 
 SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
@@ -26,5 +27,5 @@ def _parse(text: object, units: Mapping[str, float], wanted: str, several: bool 
     understood = not re.sub(AMOUNT, "", spelled) and all(unit in units for _, unit in parts)
     total = sum(float(number) * units[unit] for number, unit in parts) if understood else 0
     if total <= 0 or (len(parts) > 1 and not several):
-        raise ValueError(f"{text!r} is not {wanted}")
+        raise ValueError(f"{reprlib.repr(text)} is not {wanted}")
     return total

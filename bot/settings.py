@@ -1,5 +1,6 @@
 """pacebot.toml: its keys, and reading it with one clear message for whatever is wrong."""
 
+import reprlib
 import tomllib
 from collections import Counter
 from enum import StrEnum
@@ -53,7 +54,8 @@ def _zoo_name(name: str) -> str:
 
 Share = Annotated[float, BeforeValidator(parse_share)]
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
-Whole = Annotated[int, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
+NOT_BOOLEAN = BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)  # or true would be 1
+Whole = Annotated[int, NOT_BOOLEAN]
 
 
 class Table(BaseModel):
@@ -87,7 +89,7 @@ class RowTable(GateKeys):
     inputs: Text | None = None
     constants: dict[str, JsonValue] = {}
     options: dict[str, JsonValue] = {}
-    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False), NOT_BOOLEAN] | None = None
     reference: Reference | None = None
 
     @property
@@ -198,7 +200,7 @@ def _fault(error: ErrorDetails) -> str:
         "tuple_type": "it should be a list in square brackets",
         "dict_type": "it should be a table",
         "model_type": "it should be a table",
-        "recursion_loop": "it should nest no more than 250 levels",
+        "recursion_depth_exceeded": "it should nest no more than 250 levels",
     }
     wanted = plain.get(error["type"], error["msg"].replace("Input", "it", 1))
-    return f"{wanted}, but it is {error['input']!r:.80}"
+    return f"{wanted}, but it is {reprlib.repr(error['input'])}"

@@ -1,0 +1,121 @@
+"""Outputs against onnxruntime or the base, through whole comparisons."""
+
+import hashlib
+
+import numpy as np
+import onnx
+import pytest
+
+from runners import locate
+from tests.project import adapter, chain_adapter, chain_model, rows
+
+MODEL = 'model = "chain.onnx"'
+
+
+def test_a_right_subject_passes_on_enough_values_and_the_reference_is_kept(project, tmp_path):
+    chain_model(project.root / "chain.onnx", width=16)
+    project.start_with(chain_adapter(), tables=rows("chain", keys=f"{MODEL}\nbatch = 2"))
+
+    (row,) = project.compare("HEAD").rows
+    (reference,) = (tmp_path / "cache/references").glob("*.reference.npz")
+    written = reference.stat().st_ino
+    project.compare("HEAD", pairs=0)
+
+    assert (row.accuracy, row.batch) == ("passed", 2)
+    assert row.accuracy_error < 1e-5
+    assert sum(array.size for name, array in np.load(reference).items() if name != "names") == 256
+    assert reference.stat().st_ino == written
+    sizes = [metric.value for metric in row.head.metrics if metric.name == "model_size"]
+    assert sizes == [(project.root / "chain.onnx").stat().st_size]
+
+
+@pytest.mark.parametrize(("node", "probe_bytes"), [("layer0", 2**20), ("layer13", 1), ("layer28", 2**20)])
+def test_a_wrong_kernel_fails_and_is_named(project, monkeypatch, node, probe_bytes):
+    monkeypatch.setattr(locate, "PROBE_BYTES", probe_bytes)
+    chain_model(project.root / "chain.onnx", layers=29, batch=4)
+    project.start_with(chain_adapter(), tables=rows("chain", keys=MODEL))
+    project.write({"bench.py": chain_adapter(spoiled=node)})
+
+    result = project.compare(pairs=0)
+
+    (row,) = result.rows
+    assert (result.verdict, row.accuracy, row.head.check.first_wrong_node, row.batch) == ("fail", "failed", node, 4)
+    assert row.accuracy_error == pytest.approx(0.1, rel=1e-3)
+
+
+def test_a_failure_that_the_base_shares_does_not_block(project):
+    chain_model(project.root / "chain.onnx")
+    project.start_with(chain_adapter(spoiled="layer1"), tables=rows("chain", keys=MODEL))
+    result = project.compare("HEAD")
+    assert (result.verdict, result.rows[0].accuracy) == ("review", "known_failure")
+
+
+def test_each_side_runs_its_own_model_and_an_ignored_one_is_shared(project):
+    digests = {}
+    project.write({".gitignore": "ignored.onnx"})
+    chain_model(project.root / "ignored.onnx")
+    for seed, side in enumerate(["base", "head"]):
+        chain_model(project.root / "chain.onnx", seed=seed + 1)
+        digests[side] = hashlib.sha256((project.root / "chain.onnx").read_bytes()).hexdigest()
+        tables = rows("own", keys=MODEL) + rows("shared", keys='model = "ignored.onnx"')
+        project.start_with(chain_adapter(), tables=tables)
+
+    own, shared = project.compare("HEAD~1", "HEAD", pairs=0).rows
+
+    assert {"base": own.base.model_sha256, "head": own.head.model_sha256} == digests
+    assert (own.accuracy, own.speed, shared.accuracy, shared.base.status) == ("passed", "unsure", "passed", "ran")
+
+
+def test_with_the_base_as_reference_a_changed_model_shows_how_far_it_moved(project):
+    chain_model(project.root / "chain.onnx", layers=1)
+    project.start_with(chain_adapter(), tables=rows("chain", keys=f'{MODEL}\nreference = "base"'))
+    model = onnx.load(project.root / "chain.onnx")
+    weights = model.graph.initializer[0]
+    weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 1.25, weights.name))
+    onnx.save(model, project.root / "chain.onnx")
+    (row,) = project.compare(pairs=0).rows
+    assert (row.accuracy, row.accuracy_error) == ("failed", pytest.approx(0.25, rel=1e-4))
+
+
+def test_given_inputs_reach_the_subject(project):
+    chain_model(project.root / "chain.onnx")
+    np.savez(project.root / "feed.npz", x=np.full((5, 64), 3.0))
+    bench = chain_adapter().replace("values = ", "assert (inputs['x'] == 3).all(); values = ")
+    project.start_with(bench, tables=rows("chain", keys=f'{MODEL}\ninputs = "feed.npz"'))
+    (row,) = project.compare("HEAD", pairs=0).rows
+    assert (row.accuracy, row.batch) == ("passed", 5)
+
+
+def test_constants_reach_the_subject_in_the_models_type(project):
+    chain_model(project.root / "chain.onnx", width=2)
+    bench = chain_adapter(load="self.fingerprint = repr((row['constants'], row['input_shapes']))")
+    project.start_with(bench, tables=rows("chain", keys=f"{MODEL}\nconstants = {{ x = [[1, 2]] }}"))
+    (row,) = project.compare("HEAD", pairs=0).rows
+    assert (row.accuracy, row.head.fingerprint) == ("passed", "({'x': array([[1., 2.]], dtype=float32)}, {})")
+
+
+STALE_AFTER_BINDING = """
+def bind(self, inputs):
+    return lambda: None
+def outputs(self):
+    return {"y": np.zeros(256)}"""
+
+
+@pytest.mark.parametrize(
+    "head",
+    [adapter(extra=STALE_AFTER_BINDING), adapter(outputs='{"y": np.ones(256) * (self.steps == 1)}')],
+    ids=["bind", "run"],
+)
+def test_outputs_are_checked_after_the_timed_steps_too(project, head):
+    project.start_with()
+    project.write({"bench.py": head})
+    (row,) = project.compare().rows
+    assert (row.accuracy, row.accuracy_error) == ("failed", 1.0)
+
+
+def test_a_missing_output_a_wrong_shape_and_a_nan_all_fail(project):
+    project.start_with(adapter(outputs='dict.fromkeys("abcd", np.ones(256))'))
+    project.write({"bench.py": adapter(outputs='{"b": np.ones(3), "c": np.full(256, np.nan), "d": np.ones(256)}')})
+    (row,) = project.compare(pairs=0).rows
+    problems = [output.problem and output.problem.split()[:2] for output in row.head.check.outputs]
+    assert (row.accuracy, problems) == ("failed", [["is", "missing"], ["has", "shape"], ["has", "NaN"], None])

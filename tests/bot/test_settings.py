@@ -1,0 +1,74 @@
+"""Reading pacebot.toml."""
+
+import pytest
+
+from bot.errors import UserError
+from bot.quantities import parse_duration, parse_share, parse_size
+from bot.settings import MAX_FILE_BYTES, parse_settings
+
+ROW = "[[row]]\nname = 'a'\n"
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "value"),
+    [
+        (parse_share, "3%", 0.03),
+        (parse_share, " 2.5 % ", 0.025),
+        (parse_duration, "90s", 90),
+        (parse_duration, "1h30m", 5400),
+        (parse_duration, "20 min", 1200),
+        (parse_size, "1.5 GB", 1_500_000_000),
+        (parse_size, "8GiB", 8 * 2**30),
+    ],
+)
+def test_quantities(parse, text, value):
+    assert parse(text) == value
+
+
+@pytest.mark.parametrize("text", [3, 0.03, "3", "-3%", "0%", "2,5%", "1%2%", "nan%", "3s", ""])
+def test_a_share_is_never_guessed(text):
+    with pytest.raises(ValueError, match="is not a percentage"):
+        parse_share(text)
+
+
+def test_a_row_overrides_only_the_keys_that_it_sets():
+    text = f"\ufeffthreshold = '5%'\r\ntimeout = '1m'\r\nblocking = false\r\n{ROW}threshold = '3%'"
+    settings = parse_settings(text.encode())
+    gate = settings.gate_for(settings.row[0])
+    assert (gate.threshold, gate.timeout, gate.blocking) == (0.03, 60, False)
+    assert settings.gate_for(None).threshold == 0.05
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("treshold = '3%'", "unknown setting `treshold`. Did you mean 'threshold'?"),
+        ("threshold = 3", '`threshold`: 3 is not a percentage above zero, such as "3%"'),
+        ("[subject]\nthreshold = '3%'", "`threshold` is in the wrong place. Move it above the first table"),
+        ("adapter = 'a.py'", "Move it under [subject]"),
+        ("[subject]\ncommand = ['make']", "`command` is not supported by this version"),
+        ("[subject]\nadapter = 'onnxruntime'", "no built-in onnxruntime adapter"),
+        ("[subject]\nadapter = '../a.py'", "outside the repository"),
+        (ROW + "args = []", "in row 'a', `args` is not supported"),
+        ("[[row]]\nnmae = 'a'", "in row 1, unknown setting `nmae`. Did you mean 'name'?"),
+        ("[[row]]\nbatch = 1", "`name` is missing"),
+        ("[row]\nname = 'a'", "Start each with [[row]]"),
+        (ROW + ROW, "2 rows are named 'a'"),
+        (ROW + "batch = 0", "`batch`: it should be greater than or equal to 1, but it is 0"),
+        (ROW + "batch = true", "`batch`: it should be a valid integer"),
+        (ROW + "tolerance = true", "`tolerance`: it should be a valid number"),
+        (ROW + "precision = 'half'", "'fp32', 'fp16', 'bf16' or 'int8'"),
+        (ROW + "zoo = 'slim-mobilnet'", "Did you mean 'slim-mobilenet'?"),
+        (ROW + "model = 'https://example.invalid/m.onnx'", "needs `sha256`"),
+        (ROW + "reference = 'onnxruntime'", "without a model"),
+        (ROW + "input_shapes = { x = 3 }", "`input_shapes.x`: it should be a list"),
+        ("a = ", "is not valid TOML"),
+        pytest.param("a = " + "[" * 5000 + "]" * 5000, "too deeply", id="deep arrays"),
+        pytest.param(ROW + "[row.options" + ".a" * 5000 + "]", "250 levels", id="deep tables"),
+        pytest.param("#" * (MAX_FILE_BYTES + 1), "over 1 MiB", id="large"),
+    ],
+)
+def test_a_bad_setting_is_explained(text, message):
+    with pytest.raises(UserError) as raised:
+        parse_settings(text.encode())
+    assert message in str(raised.value)
