@@ -16,7 +16,11 @@ from bot.verdict import Concern
 
 LONGEST_COMMAND = 2000
 MOST_NAMED_ROWS = 10
-_PLAIN_WORDS = re.compile(r"[a-z]+( [a-z]+){0,5}")  # cannot be markup, a link or a mention
+LONGEST_NOTE = 500
+
+# Text like this cannot be markup, a link or a mention, so it needs no quoting.
+_PLAIN_WORDS = re.compile(r"[a-z]+( [a-z]+){0,5}")
+_PLAIN_SENTENCE = re.compile(r"[A-Za-z0-9 ,']{1,300}\.")
 
 
 @cache
@@ -30,7 +34,7 @@ def plain_text() -> Environment:
 
 
 def _environment(code: Callable[..., str], strong: Callable[[str], str], log: Callable[[str], str]) -> Environment:
-    """Whatever a result file says must pass through `code`, `words`, `log` or `command` to reach a reader."""
+    """Whatever a result file says must pass through one of the quoting filters to reach a reader."""
     environment = Environment(
         loader=PackageLoader("templates", "."),
         undefined=StrictUndefined,
@@ -44,6 +48,7 @@ def _environment(code: Callable[..., str], strong: Callable[[str], str], log: Ca
         "log": log,
         "cell": quoting.table_cell,
         "words": partial(_words, code),
+        "sentence": lambda text: text if _PLAIN_SENTENCE.fullmatch(text) else code(text, LONGEST_NOTE),
         "command": lambda arguments: code(shlex.join(arguments), LONGEST_COMMAND),
         "command_for_all": _command_for_all,
         "span": story.span,

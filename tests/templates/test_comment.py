@@ -136,6 +136,12 @@ def test_it_says(sentence, made):
     assert sentence in above_the_fold(made).text
 
 
+def test_a_note_is_prose_only_if_it_is_plain_words():
+    page = above_the_fold(result(row(), notes=("The budget ended.", "Ask @user.")))
+    assert "The budget ended." in page.prose
+    assert page.codes == ["Ask @user."]
+
+
 def test_a_base_that_was_not_timed_is_not_called_broken():
     made = row(base=side(definition="a"), head=side(definition="b"), pairs=(Pair(head=(0.01,)),) * 4)
     text = above_the_fold(result(made)).text
