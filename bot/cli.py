@@ -1,5 +1,6 @@
 """The `pacebot` command: its subcommands, and how mistakes and interruptions end it."""
 
+import io
 import signal
 import sys
 import traceback
@@ -42,6 +43,8 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a locale with no emoji must not cost the verdict
     for each in STOP_SIGNALS:
         if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:  # nohup means it
             signal.signal(each, _stop)
