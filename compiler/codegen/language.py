@@ -34,6 +34,9 @@ class Machine(Protocol):
 
     def narrow(self, floats: Val, dtype: np.dtype) -> Val: ...
 
+    def divide(self, a: Val, b: Val) -> Val:
+        """In float32, as is `exp2`."""
+
     def exp2(self, x: Val) -> Val: ...
 
     def math(self, name: str, *args: Val) -> Val:
@@ -155,6 +158,8 @@ class Val:
         return self.binary(other, "mul", real="fmul")
 
     def __truediv__(self, other: Number) -> Val:
+        if self.dtype == FLOAT32:
+            return machine().divide(*unify(self, other))
         return self.binary(other, "sdiv", "udiv", "fdiv")
 
     def __rtruediv__(self, other: float) -> Val:

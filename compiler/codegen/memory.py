@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, machine, select, vector
-from compiler.dtypes import BOOL, arithmetic
+from compiler.dtypes import BOOL, INT64, arithmetic
 
 BYTE = np.dtype(np.uint8)
 
@@ -32,6 +32,10 @@ class Pointer:
     def at(address: Val, dtype: np.dtype) -> Pointer:
         kind = llvm_type(_stored(dtype)).as_pointer(machine().address_space)
         return Pointer(builder().inttoptr(address.llvm, kind), dtype)
+
+    @property
+    def address(self) -> Val:
+        return Val(builder().ptrtoint(self.llvm, llvm_type(INT64)), INT64)
 
     def __add__(self, offset: Index) -> Pointer:
         return Pointer(builder().gep(self.llvm, [as_index(offset).llvm]), self.dtype)

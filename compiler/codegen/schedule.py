@@ -85,11 +85,13 @@ class Schedule(ABC):
         """A row-major buffer of `shape` that holds `source` at `starts`, and zeros around it."""
         result = inner = View.dense(shape, dtype)
         zero = View.of(np.zeros((), dtype))
+        borders = []
         for axis, (start, size) in enumerate(zip(starts or [0] * len(shape), source.shape, strict=True)):
-            for border in inner.narrow(axis, 0, start), inner.narrow(axis, start + size, shape[axis] - start - size):
-                if border.size:
-                    self.copy(zero, border)
+            borders += [inner.narrow(axis, 0, start), inner.narrow(axis, start + size, shape[axis] - start - size)]
             inner = inner.narrow(axis, start, size)
+        for border in borders if shape[-1] == source.shape[-1] else [result]:  # a thin last axis fills slowly
+            if border.size:
+                self.copy(zero, border)
         self.copy(source, inner)
         return result
 

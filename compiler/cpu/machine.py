@@ -61,6 +61,9 @@ class CpuMachine:
         real = builder().fptrunc(floats.llvm, _half_type(floats.lanes))
         return Val(builder().bitcast(real, llvm_type(dtype, floats.lanes)), dtype)
 
+    def divide(self, a: Val, b: Val) -> Val:
+        return Val(builder().fdiv(a.llvm, b.llvm), FLOAT32)
+
     def exp2(self, x: Val) -> Val:
         """Below 2 ** -126.5 the result is 0, not a denormal; from 2 ** 127.5 it is infinite."""
         x = minimum(maximum(x, -127), 128)

@@ -1,0 +1,32 @@
+"""Times rivals in turns within one run, so that all see the same machine."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+
+def race(
+    steps: Mapping[str, Callable[[], object]], rounds: int, calls: int, pause: float = 0
+) -> dict[str, list[float]]:
+    """Each rival's seconds for one call in each round: the median of a short burst, after one call to warm up."""
+    order, times = list(steps), {name: list[float]() for name in steps}
+    shuffle = random.Random(0).shuffle
+    for _ in range(rounds):
+        shuffle(order)
+        for name in order:
+            time.sleep(pause)
+            burst = []
+            for _ in range(calls + 1):
+                start = time.perf_counter()
+                steps[name]()
+                burst.append(time.perf_counter() - start)
+            times[name].append(statistics.median(burst[1:]))
+    return times
+
+
+def table_row(name: str, batch: int, ours: list[float], theirs: list[float]) -> tuple[str, float]:
+    """A line of markdown, and the median of the rounds' ratios. Above 1, ours is faster."""
+    low, ratio, high = statistics.quantiles([b / a for a, b in zip(ours, theirs, strict=True)], n=4)
+    rates = " | ".join(f"{batch / statistics.median(times):,.1f}" for times in (ours, theirs))
+    return f"| `{name}` | {batch} | {rates} | {ratio:.2f} ({low:.2f} to {high:.2f}) |", ratio

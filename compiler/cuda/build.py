@@ -1,0 +1,43 @@
+"""Compiles a kernel to a cubin. This needs no GPU."""
+
+import re
+from typing import Any
+
+from cuda.bindings import nvjitlink
+
+from compiler.codegen.kernel import numba_function
+from compiler.cuda.machine import CudaMachine
+from compiler.cuda.numba_cuda import cuda, intrinsic, types
+
+
+def build_ptx(kernel: Any, arch: str) -> str:
+    """PTX whose one entry is called `kernel`, and takes each of the arguments as 64 bits."""
+    function, parameters = numba_function(kernel, CudaMachine(), types, intrinsic)
+    number = arch.removeprefix("sm_").removesuffix("a")
+    capability = (int(number[:-1]), int(number[-1]), "a" * arch.endswith("a"))
+    bounds = (kernel.grid.threads, kernel.blocks_per_processor)
+    text, _ = cuda.compile_ptx(function, (parameters,), cc=capability, launch_bounds=bounds)
+    # numba's names count the functions compiled so far; without them, equal kernels give equal bytes.
+    text = re.sub(r"^.*NumbaEnv.*\n", "", text, flags=re.MULTILINE)
+    return text.replace(re.findall(r"\.entry (\w+)", text)[0], "kernel")
+
+
+def assemble(text: str, arch: str) -> tuple[bytes, str]:
+    """The cubin, and the assembler's report of registers and spills."""
+    linker = nvjitlink.create(2, [f"-arch={arch}", "-Xptxas=-v"])
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text.encode(), len(text), "kernel")
+        nvjitlink.complete(linker)
+        cubin = _fetch(linker, nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin)
+        return cubin, _fetch(linker, nvjitlink.get_info_log_size, nvjitlink.get_info_log).decode()
+    except nvjitlink.nvJitLinkError as error:
+        log = _fetch(linker, nvjitlink.get_error_log_size, nvjitlink.get_error_log).decode()
+        raise RuntimeError(f"a kernel did not assemble for {arch}: {log}") from error
+    finally:
+        nvjitlink.destroy(linker)
+
+
+def _fetch(linker: int, get_size: Any, get: Any) -> bytes:
+    content = bytearray(get_size(linker))
+    get(linker, content)
+    return bytes(content)

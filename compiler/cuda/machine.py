@@ -1,0 +1,79 @@
+"""The vector language's primitives on an NVIDIA GPU. A vector is the few elements that one thread moves at once."""
+
+from typing import Any
+
+import numpy as np
+
+from compiler.codegen.language import Val, builder, call, llvm_type, select, vector
+from compiler.cuda import ptx
+from compiler.dtypes import BFLOAT16, BOOL, FLOAT32, HALVES, INT32, INT64
+
+GLOBAL_MEMORY = 1
+
+
+class CudaMachine:
+    index: np.dtype = INT32
+    address_space = GLOBAL_MEMORY
+
+    def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
+        assert count is None
+        moved = _moved_as(dtype, lanes)
+        pointer = builder().bitcast(pointer, moved.as_pointer(GLOBAL_MEMORY))
+        value = builder().load(pointer, align=min(lanes * dtype.itemsize, ptx.CHUNK))
+        value.set_metadata("invariant.load", builder().module.add_metadata([]))  # no kernel reads what it writes
+        return Val(builder().bitcast(value, llvm_type(dtype, lanes)), dtype)
+
+    def store(self, pointer: Any, value: Val, count: Val | None) -> None:
+        assert count is None
+        moved = _moved_as(value.dtype, value.lanes)
+        pointer = builder().bitcast(pointer, moved.as_pointer(GLOBAL_MEMORY))
+        alignment = min(value.lanes * value.dtype.itemsize, ptx.CHUNK)
+        builder().store(builder().bitcast(value.llvm, moved), pointer, align=alignment)
+
+    def prefetch(self, pointer: Any) -> None:
+        ptx.asm("prefetch.global.L2 [$0];", Val(builder().ptrtoint(pointer, llvm_type(INT64)), INT64))
+
+    def widen(self, halves: Val) -> Val:
+        if halves.lanes == 1:
+            text = "mov.b32 $0, {0, $1};" if halves.dtype == BFLOAT16 else "cvt.f32.f16 $0, $1;"
+            return ptx.asm(text, halves, results=[FLOAT32], pure=True)[0]
+        pairs = halves.bits_as(INT32).split()
+        if halves.dtype == BFLOAT16:
+            return vector([bits.bits_as(FLOAT32) for pair in pairs for bits in (pair << 16, pair & -65536)])
+        text = "{ .reg .b16 low, high; mov.b32 {low, high}, $2; cvt.f32.f16 $0, low; cvt.f32.f16 $1, high; }"
+        return vector([x for pair in pairs for x in ptx.asm(text, pair, results=[FLOAT32] * 2, pure=True)])
+
+    def narrow(self, floats: Val, dtype: np.dtype) -> Val:
+        if floats.lanes == 1:
+            return ptx.asm(f"cvt.rn.{ptx.TYPE_NAMES[dtype]}.f32 $0, $1;", floats, results=[dtype], pure=True)[0]
+        lanes = floats.split()
+        pairs = zip(lanes[::2], lanes[1::2], strict=True)
+        return vector([ptx.pack_pair(low, high, dtype) for low, high in pairs]).bits_as(dtype)
+
+    def divide(self, a: Val, b: Val) -> Val:
+        """One Newton step. The exact instruction may call a routine, which stops a kernel's `wgmma`s overlapping."""
+        reciprocal = ptx.each_lane("rcp.approx.f32 $0, $1;", b)
+        rough = a * reciprocal
+        refined = self.math("fma", self.math("fma", -b, rough, a), reciprocal, rough)
+        return select(refined.equals(refined), refined, rough)  # the step makes NaN of infinities
+
+    def exp2(self, x: Val) -> Val:
+        return ptx.each_lane("ex2.approx.ftz.f32 $0, $1;", x)
+
+    def math(self, name: str, *args: Val) -> Val:
+        dtype = args[0].dtype
+        function = f"__nv_{name}{'f' * (dtype == FLOAT32)}"  # NVIDIA's libdevice, which is linked in and inlined
+        lanes = zip(*(arg.split() for arg in args), strict=True)
+        return vector([Val(call(function, llvm_type(dtype), *(x.llvm for x in lane)), dtype) for lane in lanes])
+
+    def exchange(self, x: Val, distance: int) -> Val:
+        text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
+        is_small = x.dtype == BOOL or x.dtype.itemsize < 4
+        words = x.to(INT32) if is_small else x.bits_as(INT32)
+        theirs = vector([ptx.asm(text, word, results=[INT32])[0] for word in words.split()])
+        return theirs.to(x.dtype) if is_small else theirs.bits_as(x.dtype)
+
+
+def _moved_as(dtype: np.dtype, lanes: int) -> Any:
+    """16-bit floats move in pairs, which is also how they convert."""
+    return llvm_type(INT32, lanes // 2) if dtype in HALVES and lanes > 1 else llvm_type(dtype, lanes)

@@ -1,0 +1,122 @@
+"""PTX instructions, for the vector language. Addresses in shared memory are 32-bit integers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from compiler.codegen.language import Index, Val, as_index, builder, call, llvm_type, vector
+from compiler.codegen.memory import Pointer
+from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32
+
+WARP = 32
+CHUNK = 16  # bytes: what one thread moves at most, and a row of the 8 x 8 matrices that `load_matrices` reads
+TYPE_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "tf32"}
+INT16 = np.dtype(np.int16)
+
+
+def asm(
+    text: str, *args: Index, results: Sequence[np.dtype] = (), updates: Sequence[Val] = (), pure: bool = False
+) -> list[Val]:
+    """Inline PTX. $0, $1, ... are the results, or the registers that it `updates`, and then the arguments."""
+    inputs, outputs = [*map(as_index, args)], [*results, *(val.dtype for val in updates)]
+    constraints = [f"={_register(dtype)}" for dtype in outputs] + [_register(val.dtype) for val in inputs]
+    constraints += [str(i) for i in range(len(updates))] + ["~{memory}"] * (not pure)
+    kinds = [llvm_type(dtype) for dtype in outputs] or [ir.VoidType()]
+    operands = [val.llvm for val in (*inputs, *updates)]
+    signature = ir.FunctionType(
+        kinds[0] if len(kinds) == 1 else ir.LiteralStructType(kinds), [x.type for x in operands]
+    )
+    instruction = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=not pure)
+    result = builder().call(instruction, operands, attrs=("readnone",) if pure else ("convergent",))
+    return [Val(builder().extract_value(result, i) if len(outputs) > 1 else result, d) for i, d in enumerate(outputs)]
+
+
+def _register(dtype: np.dtype) -> str:
+    return "f" if dtype == FLOAT32 else {2: "h", 4: "r", 8: "l"}[dtype.itemsize]
+
+
+def registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
+
+
+def thread_number() -> Val:
+    return Val(call("llvm.nvvm.read.ptx.sreg.tid.x", llvm_type(INT32)), INT32)
+
+
+def shared_memory() -> Val:
+    """The start of the block's dynamic shared memory, aligned for the widest swizzle."""
+    module = builder().module
+    if "shared_memory" not in module.globals:
+        memory = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), 0), "shared_memory", addrspace=3)
+        memory.align = 1024
+    return Val(builder().ptrtoint(module.globals["shared_memory"], llvm_type(INT32)), INT32)
+
+
+def barrier() -> None:
+    asm("bar.sync 0;")
+
+
+def copy_chunk(to: Val, source: Pointer, is_valid: Val | None = None) -> None:
+    """Start copying 16 bytes to shared memory; zeros, with nothing read, where it is not valid."""
+    size = CHUNK if is_valid is None else is_valid.to(INT32) * CHUNK
+    asm("cp.async.cg.shared.global [$0], [$1], 16, $2;", to, source.address, size)
+
+
+def commit_copies() -> None:
+    asm("cp.async.commit_group;")
+
+
+def await_copies(pending: int) -> None:
+    """Wait until only so many of this thread's groups of copies are unfinished, and then for the whole block."""
+    asm(f"cp.async.wait_group {pending};")
+    barrier()
+
+
+def load_matrices(row_address: Val, transposed: bool = False) -> list[Val]:
+    """Four 8 x 16-byte matrices; lanes 8i to 8i + 7 give the rows of the i-th."""
+    variant = ".trans" * transposed
+    return asm(
+        f"ldmatrix.sync.aligned.m8n8.x4{variant}.shared.b16 {registers(0, 4)}, [$4];", row_address, results=[INT32] * 4
+    )
+
+
+def multiply_add(dtype: np.dtype, a: Sequence[Val], b: Sequence[Val], sums: Sequence[Val]) -> list[Val]:
+    """A warp's 16 rows times 8 columns, 32 bytes deep.
+
+    Lane 4g + t holds the sums of rows g and g + 8, in columns 2t and 2t + 1.
+    """
+    name, operands = TYPE_NAMES[dtype], ", ".join([registers(0, 4), registers(4, 4), registers(8, 2), registers(0, 4)])
+    shape = f"m16n8k{32 // dtype.itemsize}"
+    return asm(f"mma.sync.aligned.{shape}.row.col.f32.{name}.{name}.f32 {operands};", *a, *b, updates=sums)
+
+
+def round_to_tf32(bits: Val) -> Val:
+    """Tensor cores cut the low bits off, which would shrink every product a little, layer after layer."""
+    return asm("cvt.rna.tf32.f32 $0, $1;", bits.bits_as(FLOAT32), results=[INT32], pure=True)[0]
+
+
+def pack_pair(low: Val, high: Val, dtype: np.dtype) -> Val:
+    return asm(f"cvt.rn.{TYPE_NAMES[dtype]}x2.f32 $0, $2, $1;", low, high, results=[INT32], pure=True)[0]
+
+
+def store_if(condition: Val, pointer: Pointer, value: Val) -> None:
+    """A store without a branch, so that the loads and arithmetic of neighbouring stores can overlap."""
+    stored = value.to(pointer.dtype)
+    if stored.lanes * stored.dtype.itemsize > CHUNK:
+        half = stored.lanes // 2
+        for start in 0, half:
+            store_if(condition, pointer + start, stored.part(start, half))
+        return
+    words = stored.bits_as(INT32 if stored.lanes * stored.dtype.itemsize >= 4 else INT16).split()
+    kind = f".v{len(words)}" * (len(words) > 1) + f".b{8 * words[0].dtype.itemsize}"
+    text = f"{{ .reg .pred p; setp.ne.b32 p, $0, 0; @p st.global{kind} [$1], {registers(2, len(words))}; }}"
+    asm(text, condition.to(INT32), pointer.address, *words)
+
+
+def larger(a: Val, b: Val) -> Val:
+    return asm("max.f32 $0, $1, $2;", a, b, results=[FLOAT32], pure=True)[0]
+
+
+def each_lane(text: str, x: Val) -> Val:
+    return vector([asm(text, lane, results=[x.dtype], pure=True)[0] for lane in x.split()])

@@ -1,0 +1,119 @@
+"""The CUDA back end. Without a GPU these compile it; the tests marked `gpu` run every tile."""
+
+import re
+
+import numpy as np
+import pytest
+
+import compiler
+from compiler.cuda import build, tiles
+from compiler.cuda.fragments import shuffled
+from tests.compiler.models import Checker, arrays, attention, kinds, write_model
+
+RESIDUAL_BLOCK = (
+    "a = Conv<pads=[1,1,1,1]>(x, w1) r = Relu(a) p = MaxPool<kernel_shape=[2,2]>(r) b = Conv<pads=[1,1,1,1]>(p, w2, b2)"
+    " s = Add(b, p) t = Relu(s) y = GlobalAveragePool(t)",
+    {"x": (4, 3, 15, 15)},
+    {"w1": (64, 3, 3, 3), "w2": (64, 64, 3, 3), "b2": (64,)},
+)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path))
+
+
+@pytest.fixture
+def compile_for(tmp_path, monkeypatch, own_cache):
+    """Gives the program, all its PTX, and all that the assembler reported."""
+
+    def run(body, inputs, constants, **settings):
+        texts, reports, assemble = [], [], build.assemble
+
+        def recording(text, arch):
+            cubin, report = assemble(text, arch)
+            assert cubin.startswith(b"\x7fELF")
+            texts.append(text)
+            reports.append(report)
+            return cubin, report
+
+        monkeypatch.setattr(build, "assemble", recording)
+        program = compiler.compile(write_model(tmp_path, body, arrays(inputs), constants), target="cuda", **settings)
+        return program, "".join(texts), "".join(reports)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arch", "precision", "instructions"),
+    [
+        ("sm_90a", "fp16", ["wgmma.mma_async", "im2col", "m16n8k16.row.col.f32.f16"]),
+        ("sm_90a", "fp32", ["k8.f32.tf32.tf32", "m16n8k8.row.col.f32.tf32"]),
+        ("sm_80", "bf16", ["m16n8k16.row.col.f32.bf16"]),
+        ("sm_120", "fp16", ["m16n8k16.row.col.f32.f16"]),
+    ],
+)
+def test_convolutions_compile_to_tensor_cores(compile_for, arch, precision, instructions):
+    program, ptx, report = compile_for(*RESIDUAL_BLOCK, arch=arch, precision=precision)
+    assert kinds(program) == ["convolution", "pool", "convolution", "reduction"]
+    assert [text for text in instructions if text not in ptx] == []
+    assert ("wgmma" in ptx) == (arch == "sm_90a")
+    assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"}
+
+
+def test_attention_compiles_to_one_kernel(compile_for):
+    program, ptx, report = compile_for(*attention(), arch="sm_80", precision="fp16")
+    assert kinds(program) == ["attention"]
+    assert "ldmatrix.sync.aligned.m8n8.x4.trans" in ptx
+
+
+def test_a_division_in_an_epilogue_leaves_the_products_asynchronous(compile_for):
+    body = "p = MatMul(x, w) y = Sigmoid(p)"
+    _, ptx, report = compile_for(body, {"x": (256, 64)}, {"w": (64, 64)}, arch="sm_90a", precision="fp16")
+    assert "wgmma" in ptx
+    assert "serialized" not in report
+
+
+def test_gather_and_normalisation_compile(compile_for):
+    body = "g = Gather(table, i) n = LayerNormalization(g, s) y = Softmax(n)"
+    program, ptx, _ = compile_for(body, {"i": np.zeros((2, 5), np.int64)}, {"table": (9, 96), "s": (96,)}, arch="sm_86")
+    assert kinds(program) == ["gather", "normalisation"]
+    assert "shfl.sync.bfly" in ptx
+
+
+def test_shuffled_columns_give_each_thread_eight_neighbours():
+    for thread in range(4):
+        positions = np.array([32 + 8 * block + 2 * thread + i for block in range(4) for i in range(2)])
+        assert shuffled(positions).tolist() == list(range(32 + 8 * thread, 40 + 8 * thread))
+
+
+LARGE_BLOCK = (
+    "a = Conv<pads=[1,1,1,1]>(x, w1, b) r = Relu(a) c = Conv(r, w2) s = Add(c, r) t = Relu(s) y = Conv(t, w3)",
+    {"x": (9, 96, 47, 47)},  # several tiles for each block, and ragged in every direction
+    {"w1": (328, 96, 3, 3), "b": (328,), "w2": (328, 328, 1, 1), "w3": (32, 328, 1, 1)},
+)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("tile", tiles.WGMMA_TILES + tiles.MMA_TILES, ids=str)
+def test_every_tile(tmp_path, monkeypatch, own_cache, tile, precision):
+    if tile in tiles.WGMMA_TILES:
+        monkeypatch.setattr(tiles, "choose_wgmma", lambda *shape: tile)
+    else:
+        monkeypatch.setattr(tiles, "choose_mma", lambda *shape: tile)
+        monkeypatch.setattr("compiler.cuda.schedule.TargetSchedule._has_wgmma", lambda *_: False)
+    Checker(tmp_path, {"target": "cuda"})(*LARGE_BLOCK, precision=precision)
+
+
+@pytest.mark.gpu
+def test_without_tf32_products_keep_float32s_digits(tmp_path):
+    Checker(tmp_path, {"target": "cuda"})(*LARGE_BLOCK, options={"tf32": False}, limit=2e-6)
+
+
+@pytest.mark.gpu
+def test_profile_times_every_kernel(tmp_path):
+    program = Checker(tmp_path, {"target": "cuda"})(*RESIDUAL_BLOCK)
+    seconds = program.profile(arrays(RESIDUAL_BLOCK[1]))
+    assert list(seconds) == ["a + r", "p", "b + s + t", "y"]
+    assert min(seconds.values()) > 0
