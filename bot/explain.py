@@ -12,8 +12,7 @@ from statistics import median
 
 from bot.result import Difference, Explanation, Kernel, KernelChange, Row, Speed
 from bot.statistics import LONGEST_RUN
-
-MEDIAN_STANDARD_ERROR = 1.4826 * 1.2533  # from a median absolute deviation to the error of a median, times sqrt(n)
+from runners.timing import MEDIAN_STANDARD_ERROR
 
 # What a kernel's change must pass: so many standard errors, and this share of its own time. Less is asked of a kernel
 # that is known to differ. The share keeps a long kernel from being blamed for a process that is a little slow all over.

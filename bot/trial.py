@@ -12,16 +12,17 @@ from bot.bench import Bench
 from bot.checks import Checker
 from bot.errors import UserError
 from bot.plan import RowPlan, limits
-from bot.preparation import Prepared, prepare
+from bot.preparation import Prepared, prepare, run_every_set
 from bot.result import COMPILE_TIME, Check, Metric, Outcome, Pair, Row, Status
 from bot.rowverdict import fails
 from bot.settings import GateKeys, Reference
 from bot.workspace import BASE, HEAD
 from runners.accuracy import input_sets_needed
 from runners.errors import SetupError, WorkerError
+from runners.machine import usable_cores
 from runners.models import Feeds, Model, ModelWorker, model_worker
 from runners.timing import Timing, time_pair
-from runners.worker import load_sets
+from runners.worker import count_sets, load_sets
 
 MODEL_LIMITS = limits(GateKeys())  # a row's own limits are for its subject
 
@@ -70,12 +71,16 @@ class Trial:
             return replace(state.outcome, metrics=costs.side_metrics(state.compile_time, state.timings, state.model))
         return Outcome(Status.ABSENT)
 
+    def _working(self) -> dict[str, Prepared]:
+        ran = {side: state for side, state in self.sides.items() if state.outcome.status is Status.RAN}
+        return {side: state.prepared for side, state in ran.items() if state.prepared}
+
     def running(self) -> dict[str, Prepared]:
         """The sides worth timing: those that work, and the base only if it can be compared with the head."""
-        ready = {side: state for side, state in self.sides.items() if state.outcome.status is Status.RAN}
+        ready = self._working()
         if HEAD not in ready or (BASE in ready and not self._defined_alike()):
             ready.pop(BASE, None)
-        return {side: state.prepared for side, state in ready.items() if state.prepared}
+        return ready
 
     def _defined_alike(self) -> bool:
         return self.sides[BASE].outcome.definition == self.sides[HEAD].outcome.definition
@@ -99,9 +104,9 @@ class Trial:
         for side in self.waiting():
             with self._blame():
                 self._prepare_side(side)
-        for side, state in self.sides.items():
-            if state.prepared:
-                self._check(side, state, state.prepared)
+        self._run_every_set()
+        for side, prepared in self._working().items():
+            self._check(self.sides[side], prepared)
         with self._blame():
             self._time_compiling()
 
@@ -144,11 +149,19 @@ class Trial:
         if sets == 1:
             return base
         self._make_feeds(sets)
-        job = replace(base.job, inputs=self.sides[BASE].feeds.inputs)
-        prepare(job, base.outputs)
-        return replace(base, job=job)
+        return replace(base, job=replace(base.job, inputs=self.sides[BASE].feeds.inputs))
 
-    def _check(self, side: str, state: SideState, prepared: Prepared) -> None:
+    def _run_every_set(self) -> None:
+        left = {side for side, one in self._working().items() if one.job.inputs and count_sets(one.job.inputs) > 1}
+        at_once = max(len(usable_cores()) // self.bench.options.threads, 1)
+        # If one side fails, the other starts again without it.
+        while group := [one for side, one in self._working().items() if side in left][:at_once]:
+            with self._blame(), self.bench.turn():
+                self.bench.progress.doing(f"{self.plan.name}: running the inputs for the accuracy check")
+                run_every_set(group)
+                left -= {one.job.side.name for one in group}
+
+    def _check(self, state: SideState, prepared: Prepared) -> None:
         name, reference = self.plan.reference.value, state.feeds.reference
         if self.plan.reference is Reference.BASE and (base := self.running().get(BASE)):
             reference = base.outputs
@@ -160,7 +173,7 @@ class Trial:
                 state.record(check=state.checker.check())
 
     def _time_compiling(self) -> None:
-        times = costs.first_load_times({side: one.prepared for side, one in self.sides.items() if one.prepared})
+        times = costs.first_load_times(self._working())
         threshold, running = self.plan.gate.metric_thresholds.get(COMPILE_TIME), self.running()
         if threshold is not None and BASE in running:
             with self.bench.turn():

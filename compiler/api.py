@@ -1,4 +1,4 @@
-"""`compile`. A program that is in the cache loads without importing onnx or numba."""
+"""`compile`. A program that is in the cache loads without importing onnx, ml_dtypes or numba."""
 
 import os
 import pickle
@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from compiler.cache import TOOLS, Cache, digest, toolchain
-from compiler.dtypes import PRECISIONS
 from compiler.executable import Executable
 from compiler.program import Program
 from compiler.request import Request
+from compiler.target import PRECISIONS
 from compiler.weights import read_weights
 
 MAX_THREADS = 256
@@ -55,7 +55,7 @@ def compile(
         raise ValueError(f"each option must be true or false, and `expose` a list of names: {options}")
 
     back_end = import_module(f"compiler.{target}.runtime")
-    described = back_end.describe(arch, PRECISIONS[precision], threads, device)
+    described = back_end.describe(arch, precision, threads, device)
     request = Request(
         model=path,
         target=replace(described, tf32=switches.pop("tf32", True)),

@@ -1,4 +1,7 @@
-"""The element types of tensors, and the types that arithmetic on them uses."""
+"""The element types of tensors, and the types that arithmetic on them uses.
+
+ml_dtypes takes a second to import, so nothing that a cached program needs may import this module.
+"""
 
 import ml_dtypes
 import numpy as np
@@ -15,8 +18,6 @@ HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 SUPPORTED = (BOOL, *INTEGERS, *FLOATS)
-
-PRECISIONS = {"fp32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
 
 
 def arithmetic(dtype: np.dtype) -> np.dtype:

@@ -16,7 +16,7 @@ from compiler.importer.lower import lower_model
 from compiler.memory_plan import plan_memory
 from compiler.passes import PASSES
 from compiler.request import Request
-from compiler.weights import Weights
+from compiler.weight_plan import Weights
 
 REUSE_MEMORY = "reuse_memory"
 NOT_KERNEL_SOURCE = ("importer/", "passes/")  # no kernel imports these, so editing them keeps the machine code

@@ -4,17 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler.dtypes import HALVES
+PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
     arch: str
-    precision: np.dtype
+    precision: str
     features: str = ""  # of a CPU, in LLVM's words
     processors: int = 1  # threads on a CPU, multiprocessors on a GPU
     tf32: bool = True  # whether a GPU may round the operands of float32 products to 10 bits of mantissa
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the precision. NumPy knows bfloat16 once compiler.dtypes is imported."""
+        return np.dtype(PRECISIONS[self.precision])
 
     @property
     def has_half_arithmetic(self) -> bool:
@@ -22,6 +27,6 @@ class Target:
         return self.name != "cpu"
 
     def fuses_attention(self, dtype: np.dtype, depth: int) -> bool:
-        """Whether there is an attention kernel for heads of this type and size."""
-        is_half = dtype in HALVES or self.precision in HALVES
+        """Whether there is an attention kernel for heads of this floating-point type and size."""
+        is_half = 2 in (dtype.itemsize, self.dtype.itemsize)
         return self.has_half_arithmetic and is_half and depth % 16 == 0 and depth <= 128

@@ -10,6 +10,8 @@ from runners import worker
 from runners.protocol import Limits, Worker
 
 DEFAULT_ADAPTER = "compiler/adapter.py"
+# A worker imports NumPy, which sizes these pools, before the adapter can. Spare threads would spin on a pinned core.
+THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Job:
 
     def start(self) -> Worker:
         env = worker_environment() | {"PACEBOT_CACHE": str(self.side.cache)}
+        env |= dict.fromkeys(THREAD_POOLS, str(self.row.threads))
         if self.side.scratch:
             env.pop("PYTHONDONTWRITEBYTECODE", None)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from runners.machine import Device, usable_cores
@@ -13,10 +14,15 @@ from runners.protocol import Worker, gather
 from runners.sides import Job
 
 BLOCK_SECONDS = 0.01
-SIDE_SECONDS = 0.5
-FEWEST_BLOCKS, MOST_BLOCKS = 2, 24
+SIDE_SECONDS, LONGEST_SIDE_SECONDS = 0.5, 2.0
+MOST_BLOCKS = 24
+# The standard error that a pair's median should reach: blocks remove the machine's noise more cheaply than pairs do.
+PRECISE = 0.01
+MEDIAN_STANDARD_ERROR = 1.4826 * 1.2533  # from a median absolute deviation to the error of a median, times sqrt(n)
 WARM_UP_SECONDS = 0.05
 PROFILES_PER_PAIR = 4
+
+Block = tuple[int, float]  # runs, and the seconds that they took
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,10 @@ def time_pair(
     """Time each job in a new process. Its last outputs go to `outputs`/SIDE.npz unless their checksum is `known`."""
     with _loaded(jobs, cores) as load_seconds:
         workers = list(load_seconds)
-        warm = [_alone(worker, "block", seconds=BLOCK_SECONDS)[1] for worker in workers]
-        count = min(max(math.floor(SIDE_SECONDS / max(warm)), FEWEST_BLOCKS), MOST_BLOCKS)
-        blocks = _alternate(workers, count, "block", seconds=BLOCK_SECONDS)
+        blocks: dict[Worker, list[Block]] = {worker: [] for worker in workers}
+        while wants_more_blocks(list(blocks.values())):
+            for worker, taken in _alternate(workers, 2, "block", seconds=BLOCK_SECONDS).items():
+                blocks[worker] += taken
         clock = device.clock_mhz()
         timings = {
             worker.side: Timing(
@@ -59,6 +66,19 @@ def time_pair(
             for worker in workers
         }
     return TimedPair(timings, clock)
+
+
+def wants_more_blocks(sides: Sequence[Sequence[Block]]) -> bool:
+    """It goes by how the blocks scatter and never by which side leads, so stopping favours neither."""
+    count, spent = len(sides[0]), max(sum(seconds for _, seconds in side) for side in sides)
+    if count >= MOST_BLOCKS or spent >= LONGEST_SIDE_SECONDS:
+        return False
+    if spent < SIDE_SECONDS or count < 4:  # two ratios say nothing of their scatter
+        return True
+    logs = [[math.log(seconds / runs) for runs, seconds in side] for side in sides]
+    ratios = [first - last for first, last in zip(logs[0], logs[-1], strict=True)]
+    middle = median(ratios)
+    return MEDIAN_STANDARD_ERROR * median(abs(ratio - middle) for ratio in ratios) > PRECISE * math.sqrt(count)
 
 
 def profile_pair(jobs: Sequence[Job], cores: Sequence[int]) -> dict[str, list[dict[str, float]]]:

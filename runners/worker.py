@@ -41,6 +41,11 @@ def load_sets(path: str | Path, count: int | None = None) -> list[Arrays]:
         return [{name: next(arrays) for name in names} for names in json.loads(str(file["names"]))[:count]]
 
 
+def count_sets(path: str | Path) -> int:
+    with np.load(path) as file:
+        return len(json.loads(str(file["names"])))
+
+
 class OwnCheckoutOnly:
     """An import hook that finds the subject's modules in this side's checkout, or nowhere."""
 

@@ -17,7 +17,7 @@ from compiler.dtypes import INT64
 from compiler.executable import Tiling
 from compiler.graph.view import View
 
-Stage = Callable[[Callable[..., Val | None]], Callable[..., int]]
+Stage = Callable[[Any], Callable[..., int]]  # takes a method that returns a Val or None
 
 
 class Kernel(Protocol):

@@ -17,7 +17,7 @@ LEVELS = {"x86-64-v3": AVX2, "x86-64-v4": f"{AVX2},+avx512bw,+avx512dq,+avx512f,
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-def describe(arch: str | None, precision: np.dtype, threads: int, device: int) -> Target:
+def describe(arch: str | None, precision: str, threads: int, device: int) -> Target:
     """This machine's processor, or with `arch` a level of x86-64."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

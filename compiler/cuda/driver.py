@@ -4,7 +4,6 @@ import ctypes
 from importlib.util import find_spec
 from typing import Any
 
-from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from compiler.executable import Tiling
 
 if not find_spec("numba_cuda"):
@@ -13,7 +12,7 @@ if not find_spec("numba_cuda"):
 from cuda.bindings import driver
 
 TENSOR_MAP_BYTES = 128
-TENSOR_MAP_TYPES = {FLOAT16: "FLOAT16", BFLOAT16: "BFLOAT16", FLOAT32: "TFLOAT32"}  # the last rounds as it copies
+TENSOR_MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "TFLOAT32"}  # TF32 rounds as it copies
 
 
 def call(name: str, *args: Any) -> Any:
@@ -41,7 +40,7 @@ def attribute(device: Any, name: str) -> int:
 def encode_tensor_map(address: int, tiling: Tiling) -> bytes:
     """Boxes land in shared memory with the 128-byte swizzle, and with zeros for what lies outside the tensor."""
     u32, u64 = driver.cuuint32_t, driver.cuuint64_t
-    dtype = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{TENSOR_MAP_TYPES[tiling.dtype]}")
+    dtype = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{TENSOR_MAP_TYPES[tiling.dtype.name]}")
     tensor = dtype, len(tiling.sizes), address, [*map(u64, tiling.sizes)], [*map(u64, tiling.strides)]
     manner = (
         [*map(u32, (1, *tiling.steps, 1))],

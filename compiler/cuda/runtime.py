@@ -18,7 +18,7 @@ from compiler.target import Target
 ARCHITECTURES = {"sm_80": 108, "sm_86": 84, "sm_89": 128, "sm_90": 132, "sm_90a": 132, "sm_100": 148, "sm_120": 170}
 
 
-def describe(arch: str | None, precision: np.dtype, threads: int, device: int) -> Target:
+def describe(arch: str | None, precision: str, threads: int, device: int) -> Target:
     """The given architecture, which needs no GPU, or that of the device."""
     if arch is not None:
         if arch not in ARCHITECTURES:

@@ -72,7 +72,7 @@ class TargetSchedule(Schedule):
 
     def _operand_type(self, node: Node) -> np.dtype:
         """Both operands are converted to 16 bits if one has them, or if that is the precision asked for."""
-        return next((value.dtype for value in node.inputs[:2] if value.dtype in HALVES), self.target.precision)
+        return next((value.dtype for value in node.inputs[:2] if value.dtype in HALVES), self.target.dtype)
 
     def _has_wgmma(self, dtype: np.dtype) -> bool:
         return self.target.arch == "sm_90a" and (dtype != FLOAT32 or self.target.tf32)
@@ -191,10 +191,14 @@ class TargetSchedule(Schedule):
         scores = View.dense((*heads, queries, keys), FLOAT32)
         extras = [view_of(value).expand(scores.shape) for value in node.inputs[3:]]
         query_blocks = -(-queries // queries_per_block(depth))
+        by_head = [Operand.of(view.expand((*heads, *view.shape[-2:]))) for view in (q, k, v, output)]
         return FusedAttention(
             depth,
             sizes(heads),
-            *(Operand.of(view.expand((*heads, *view.shape[-2:]))) for view in (q, k, v, output)),
+            q=by_head[0],
+            k=by_head[1],
+            v=by_head[2],
+            output=by_head[3],
             queries=Size(queries),
             keys=Size(keys),
             ragged=keys % KEYS != 0,

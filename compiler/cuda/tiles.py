@@ -3,7 +3,6 @@
 from compiler.cuda.mma import MmaTile
 from compiler.cuda.wgmma import WgmmaTile
 
-# Bytes a multiprocessor gets from the second-level cache in the time of one 64 x 64 step of its tensor cores.
 WGMMA_TILES = [
     WgmmaTile(128, 256, 1),
     WgmmaTile(128, 192, 1),
@@ -20,6 +19,10 @@ MMA_TILES = [MmaTile(128, 128, 64, 32, 3), MmaTile(128, 64, 64, 32, 3), MmaTile(
 
 
 def choose_wgmma(rows: int, columns: int, steps: int, processors: int) -> WgmmaTile:
+    """By a rough count of cycles: a step waits for the tensor cores or for its bytes, and blocks that share a
+    multiprocessor hide each other's epilogues.
+    """
+
     def cost(tile: WgmmaTile) -> float:
         rounds = -(-(-(-rows // tile.rows) * -(-columns // tile.columns)) // processors)
         area = tile.rows * tile.columns

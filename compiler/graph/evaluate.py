@@ -58,8 +58,8 @@ def evaluate(op: Primitive, inputs: Sequence[np.ndarray], shape: Shape, dtype: n
         case Expand():
             return np.broadcast_to(inputs[0], shape)
         case Slice(starts, steps):
-            endless = inputs[0][(..., *(slice(start, None, step) for start, step in zip(starts, steps, strict=True)))]
-            return endless[(..., *map(slice, shape))]
+            endless = inputs[0][tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+            return np.asarray(endless[tuple(map(slice, shape))])
         case Gather(axis):
             return np.asarray(np.take(inputs[0], inputs[1], axis))
         case Concat(axis):

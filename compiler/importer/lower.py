@@ -56,12 +56,12 @@ def _array(tensor: Any) -> np.ndarray:
 
 
 def _inputs(
-    graph: onnx_ir.Graph, shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray], values: dict[str, Value]
+    graph: onnx_ir.Graph, given: Mapping[str, Shape], constants: Mapping[str, np.ndarray], values: dict[str, Value]
 ) -> dict[str, Value]:
     """Enter the graph's inputs in `values`, and return those that the caller feeds at run time."""
     declared = {value.name or "": value for value in graph.inputs}
     fed = [name for name in declared if name not in values]
-    for name in [*shapes, *constants]:
+    for name in [*given, *constants]:
         require(name in declared, f"the model has no input {name!r}; it has {', '.join(map(repr, fed))}")
     inputs = {}
     for name, value in declared.items():
@@ -74,7 +74,7 @@ def _inputs(
             values[name] = Value.of(constants[name].astype(dtype))
             _input_shape(value, constants[name].shape)
         else:
-            values[name] = inputs[name] = Value(_input_shape(value, shapes.get(name)), dtype, name=name)
+            values[name] = inputs[name] = Value(_input_shape(value, given.get(name)), dtype, name=name)
     return inputs
 
 
@@ -124,7 +124,8 @@ def _check_support(node: onnx_ir.Node, version: int) -> None:
     for name, attribute in schema.attributes.items():
         given = node.attributes.get(name)
         require(given is not None or not attribute.required, f"its attribute {name} is missing")
-        require(given is None or given.type == int(attribute.type), f"its attribute {name} has the wrong type")
+        fits = given is None or given.type == int(attribute.type)  # type: ignore[call-overload]
+        require(fits, f"its attribute {name} has the wrong type")
 
 
 def _lower_node(builder: Builder, node: onnx_ir.Node, values: dict[str, Value]) -> None:

@@ -14,12 +14,12 @@ from compiler.target import Target
 
 def choose_precision(graph: Graph, target: Target) -> None:
     roots = graph.roots()
-    if target.precision in HALVES:
-        _narrow_weights(graph, target.precision)
+    if target.dtype in HALVES:
+        _narrow_weights(graph, target.dtype)
     if not target.has_half_arithmetic:
         chosen, dtype = {node.output for node in graph.nodes if node.output.dtype in HALVES}, FLOAT32
     else:
-        chosen, dtype = {value for value in _activations(graph, roots) if value.dtype == FLOAT32}, target.precision
+        chosen, dtype = {value for value in _activations(graph, roots) if value.dtype == FLOAT32}, target.dtype
     interface = {roots.get(value, value) for value in (*graph.inputs.values(), *graph.outputs.values())}
     for node in graph.nodes:
         if node.output in roots:

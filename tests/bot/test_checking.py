@@ -119,3 +119,26 @@ def test_a_missing_output_a_wrong_shape_and_a_nan_all_fail(project):
     (row,) = project.compare(pairs=0).rows
     problems = [output.problem and output.problem.split()[:2] for output in row.head.check.outputs]
     assert (row.accuracy, problems) == ("failed", [["is", "missing"], ["has", "shape"], ["has", "NaN"], None])
+
+
+@pytest.mark.parametrize("broken", ["base", "head"])
+def test_a_side_that_dies_on_a_later_input_set_does_not_cost_the_other_its_check(project, broken):
+    chain_model(project.root / "chain.onnx", width=16)
+    dying = chain_adapter().replace("self.steps += 1", "self.steps += 1; assert self.steps < 5, 'worn out'")
+    first, second = (dying, chain_adapter()) if broken == "base" else (chain_adapter(), dying)
+    project.start_with(first, tables=rows("chain", keys=MODEL))
+    project.write({"bench.py": second})
+
+    (row,) = project.compare(pairs=0).rows
+
+    dead, sound = (row.base, row.head) if broken == "base" else (row.head, row.base)
+    assert (dead.status, dead.check) == ("error", None)
+    assert "worn out" in dead.message
+    assert sound.check.outputs[0].error < 1e-5
+
+
+def test_a_fault_that_only_the_last_input_set_shows_is_caught(project):
+    chain_model(project.root / "chain.onnx", width=16)
+    project.start_with(chain_adapter(), tables=rows("chain", keys=MODEL))
+    project.write({"bench.py": chain_adapter().replace("product * (", "product * (self.steps != 16) * (")})
+    assert project.compare(pairs=0).rows[0].accuracy == "failed"

@@ -62,7 +62,7 @@ def test_convolutions_compile_to_tensor_cores(compile_for, arch, precision, inst
 
 
 def test_attention_compiles_to_one_kernel(compile_for):
-    program, ptx, report = compile_for(*attention(), arch="sm_80", precision="fp16")
+    program, ptx, _ = compile_for(*attention(), arch="sm_80", precision="fp16")
     assert kinds(program) == ["attention"]
     assert "ldmatrix.sync.aligned.m8n8.x4.trans" in ptx
 

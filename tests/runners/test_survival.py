@@ -126,6 +126,12 @@ def test_sides_are_timed_alone_on_one_core_and_in_turns(project, tmp_path):
     assert set(rounds) == {("base", "head"), ("head", "base")}
 
 
+def test_numerical_libraries_get_the_rows_threads(project, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "64")
+    project.start_with(adapter(load="self.fingerprint = os.environ['OPENBLAS_NUM_THREADS']"))
+    assert project.compare("HEAD", pairs=0, threads=2).rows[0].head.fingerprint == "2"
+
+
 def test_an_idle_side_cannot_spin(project):
     """Whenever the head is timed, it checks that every other worker of the run is stopped."""
     run = """

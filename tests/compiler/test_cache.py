@@ -1,0 +1,96 @@
+"""A hit must be fast, and must never hide a change."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import compiler
+from compiler.cache import Cache
+from tests.compiler.models import arrays, write_model
+
+INPUTS = arrays({"x": (4, 8)})
+RUN = """
+import sys, numpy, compiler
+y = compiler.compile(sys.argv[1]).run({"x": numpy.full((4, 8), -2, "float32")})["y"]
+print(y[0, 0], *sorted({"ml_dtypes", "numba", "onnx"} & set(sys.modules)))
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, cache_folder):
+    monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache/compiler"
+
+
+def scaled(folder, factor):
+    return write_model(folder, "y = Mul(x, w)", INPUTS, {"w": np.full((4, 8), factor, np.float32)})
+
+
+def factor_of(path):
+    return float(np.mean(compiler.compile(path).run(INPUTS)["y"] / INPUTS["x"]).round(3))
+
+
+def test_a_warm_load_is_light_and_an_edit_of_the_compiler_is_never_hidden(tmp_path):
+    copy = shutil.copytree(Path(compiler.__file__).parent, tmp_path / "compiler")
+    model = write_model(tmp_path, "y = Abs(x)", INPUTS)
+
+    def run():
+        return subprocess.check_output([sys.executable, "-c", RUN, model], cwd=tmp_path, text=True).split()
+
+    def append(file, text):
+        (copy / file).write_text((copy / file).read_text() + text)
+
+    assert run() == ["2.0", "ml_dtypes", "numba", "onnx"]
+    assert run() == ["2.0"]
+    append("passes/__init__.py", "# The program is planned again, with the kernels that it had.\n")
+    assert run() == ["2.0", "ml_dtypes", "onnx"]
+    doubling = "lambda self, pointer, value, count, store=CpuMachine.store: store(self, pointer, value * 2, count)"
+    append("cpu/machine.py", f"CpuMachine.store = {doubling}\n")
+    assert run()[0] == "4.0"
+
+
+def test_a_model_rewritten_with_the_same_size_and_time_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("compiler.cache.SETTLED_SECONDS", -1)
+    path = scaled(tmp_path, 2)
+    before = path.stat()
+    assert factor_of(path) == 2
+    path.write_bytes(scaled(tmp_path, 3).read_bytes())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert factor_of(path) == 3
+
+
+def test_external_data_is_part_of_the_model(tmp_path):
+    path, data = tmp_path / "outer.onnx", tmp_path / "weights.bin"
+    onnx.save(onnx.load(scaled(tmp_path, 2)), path, save_as_external_data=True, location=data.name, size_threshold=0)
+    assert factor_of(path) == 2
+    data.write_bytes(np.full(32, 5, np.float32).tobytes())
+    assert factor_of(path) == 5
+    data.unlink()
+    with pytest.raises(ValueError, match=r"'weights\.bin', which is missing"):
+        compiler.compile(path)
+
+
+@pytest.mark.parametrize("entries", ["*", "weights-*", "program-*"])
+def test_entries_that_were_cut_short_are_made_again(tmp_path, folder, entries):
+    path = scaled(tmp_path, 2)
+    factor_of(path)
+    damaged = list(folder.glob(entries))
+    for entry in damaged:
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert damaged and factor_of(path) == 2
+
+
+def test_trimming_drops_what_was_used_longest_ago(folder):
+    cache = Cache()
+    for age, name in enumerate("abc"):
+        cache.write(name, bytes(68))  # 100 with its checksum
+        os.utime(folder / name, (age, age))
+    cache.read("a")
+    cache.trim(limit=200)
+    assert sorted(path.name for path in folder.iterdir()) == ["a", "c"]

@@ -1,0 +1,61 @@
+"""What is fused, that each pass can be switched off, and the memory plan."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from compiler.graph.view import View
+from compiler.memory_plan import plan_memory
+from compiler.passes import PASSES
+
+BLOCK = (
+    """conv = Conv<pads=[1,1,1,1]>(x, w) norm = BatchNormalization(conv, scale, shift, shift, variance)
+    sum = Add(norm, x) active = Relu(sum) mean = ReduceMean<axes=[1]>(active) y = Sqrt(mean)""",
+    {"x": (1, 8, 6, 6)},
+    {"w": (8, 8, 3, 3), "scale": (8,), "shift": (8,), "variance": np.full(8, 2, np.float32)},
+)
+
+
+def test_a_residual_block_is_one_kernel(check):
+    assert list(check(*BLOCK).kernels) == ["conv + norm + sum + active", "mean + y"]
+
+
+@pytest.mark.parametrize("switch", [*(each.name for each in PASSES if not each.required), "reuse_memory"])
+def test_the_answer_is_the_same_with_a_pass_off(cpu, switch):
+    changed = cpu(*BLOCK, options={switch: False}).fingerprint != cpu(*BLOCK).fingerprint
+    assert changed or switch == "fuse_attention"  # which only a GPU has
+
+
+@pytest.mark.parametrize("inner", ["conv", "norm", "sum", "active"])
+def test_a_value_inside_a_fused_chain_is_still_written_if_it_is_an_output(check, inner):
+    program = check(*BLOCK, outputs=f"{inner} y")
+    assert any(inner in kernel["outputs"] for kernel in program.kernels.values())
+
+
+def buffer(size):
+    return View.dense((size,), np.dtype(np.uint8)).buffer
+
+
+def test_a_chain_of_any_length_needs_two_buffers_beside_its_input():
+    chain = [buffer(1024) for _ in range(50)]
+    uses = list(itertools.pairwise(chain))
+    assert plan_memory(uses, chain[:1], chain[-1:], reuse=True)[1] == 3 * 1024
+    assert plan_memory(uses, chain[:1], chain[-1:], reuse=False)[1] == 50 * 1024
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_buffers_that_are_alive_together_never_overlap(seed):
+    rng = random.Random(seed)
+    buffers = [buffer(rng.randrange(1, 5000)) for _ in range(30)]
+    uses = [[new, *rng.sample(buffers[:at], 2)] for at, new in enumerate(buffers) if at >= 2]
+    inputs, outputs = buffers[:2], rng.sample(buffers, 2)
+
+    offsets, size = plan_memory(uses, inputs, outputs, reuse=True)
+
+    for step in range(len(uses)):
+        born = {*inputs, *itertools.chain(*uses[: step + 1])}
+        alive = born & {*inputs, *outputs, *itertools.chain(*uses[step:])}
+        spans = sorted((offsets[each], offsets[each] + each.nbytes) for each in alive)
+        assert all(end <= start for (_, end), (start, _) in itertools.pairwise([*spans, (size, size)]))

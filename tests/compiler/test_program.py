@@ -1,0 +1,73 @@
+"""What `compile` returns."""
+
+import numpy as np
+import pytest
+
+import compiler
+from tests.compiler.models import arrays, write_model
+
+BODY = "product = MatMul(x, w) active = Relu(product) y = Softmax(active)"
+INPUTS = arrays({"x": (6, 16)})
+
+
+@pytest.fixture
+def build(check, tmp_path):
+    path = write_model(tmp_path, BODY, INPUTS, {"w": (16, 32)})
+    return lambda **options: compiler.compile(path, **check.settings, options=options)
+
+
+def test_a_bound_step_keeps_its_inputs_and_outputs_are_copies(build):
+    program, x = build(), INPUTS["x"].copy()
+    with pytest.raises(RuntimeError, match="no outputs yet"):
+        program.outputs()
+    expected = program.run(INPUTS)["y"]
+    assert not np.array_equal(program.run({"x": -x})["y"], expected)
+    step = program.bind({"x": x})
+    x[:] = 0
+    step(), step()
+    np.testing.assert_array_equal(program.outputs()["y"], expected)
+
+
+def test_inputs_may_have_any_strides(build):
+    program, x = build(), INPUTS["x"]
+    expected = program.run(INPUTS)["y"]
+    for same in (np.asfortranarray(x), x[::-1].copy()[::-1], np.repeat(x, 2, 1)[:, ::2], x.astype(">f4"), x.tolist()):
+        np.testing.assert_array_equal(program.run({"x": same})["y"], expected)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [({}, r"takes the inputs \['x'\]"), ({"x": np.ones((16, 6))}, "compiled for"), ({"x": [["a"] * 16] * 6}, "takes")],
+)
+def test_wrong_inputs_are_refused(build, inputs, words):
+    with pytest.raises(ValueError, match=words):
+        build().run(inputs)
+
+
+def test_an_index_outside_its_table_is_refused(check):
+    program = check("y = Gather(table, ids)", {"ids": [9, -10]}, {"table": (10, 8)})
+    with pytest.raises(ValueError, match="a table of 10 rows"):
+        program.run({"ids": [10, 0]})
+
+
+def test_the_profile_and_the_kernels_speak_of_the_models_nodes(build):
+    program = build()
+    profile = program.profile(INPUTS)
+    assert list(profile) == list(program.kernels) == ["product + active", "y"]
+    assert all(seconds > 0 for seconds in profile.values())
+    assert program.kernels["product + active"]["outputs"] == ["active"]
+
+
+def test_the_fingerprint_follows_the_code_and_not_the_cache(build, tmp_path, monkeypatch):
+    first = build()
+    monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "another"))
+    unfused = build(fuse_epilogues=False, fuse_reductions=False)
+    assert build().fingerprint == first.fingerprint != unfused.fingerprint
+    assert unfused.kernels["y"]["code"] == first.kernels["y"]["code"]
+
+
+def test_an_inner_value_can_be_exposed(build):
+    outputs = build(expose=["product"]).run(INPUTS)
+    weights = np.exp(np.maximum(outputs["product"], 0))
+    assert outputs["product"].min() < 0
+    np.testing.assert_allclose(outputs["y"], weights / weights.sum(1, keepdims=True), rtol=1e-4)
