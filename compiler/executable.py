@@ -24,7 +24,7 @@ class Place:
 class Tiling:
     """How a GPU's copy engine cuts a tensor into boxes. Axes are innermost first; strides are in bytes."""
 
-    dtype: np.dtype
+    dtype: str  # by name: a dtype's repr, which the fingerprint hashes, can change when it is pickled
     sizes: tuple[int, ...]
     strides: tuple[int, ...]  # of all axes but the innermost
     box: tuple[int, int]  # elements of a row, and rows

@@ -40,7 +40,7 @@ def attribute(device: Any, name: str) -> int:
 def encode_tensor_map(address: int, tiling: Tiling) -> bytes:
     """Boxes land in shared memory with the 128-byte swizzle, and with zeros for what lies outside the tensor."""
     u32, u64 = driver.cuuint32_t, driver.cuuint64_t
-    dtype = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{TENSOR_MAP_TYPES[tiling.dtype.name]}")
+    dtype = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{TENSOR_MAP_TYPES[tiling.dtype]}")
     tensor = dtype, len(tiling.sizes), address, [*map(u64, tiling.sizes)], [*map(u64, tiling.strides)]
     manner = (
         [*map(u32, (1, *tiling.steps, 1))],

@@ -226,7 +226,7 @@ def _is_ascending(view: View) -> bool:
 def _tiling(view: View, rows: int) -> Tiling:
     size = view.dtype.itemsize
     strides = tuple(stride * size or CHUNK for stride in view.strides[-2::-1])  # any will do for an axis of size 1
-    return Tiling(view.dtype, view.shape[::-1], strides, (ROW_BYTES // size, rows))
+    return Tiling(view.dtype.name, view.shape[::-1], strides, (ROW_BYTES // size, rows))
 
 
 def _corners(image: View, window: Window, stops: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -81,6 +81,13 @@ def test_gather_and_normalisation_compile(compile_for):
     assert "shfl.sync.bfly" in ptx
 
 
+def test_a_program_from_the_cache_has_the_fingerprint_that_it_was_built_with(compile_for):
+    model = "y = MatMul(x, w)", {"x": (6, 16)}, {"w": (16, 32)}
+    (built, ptx, _), (cached, no_ptx, _) = (compile_for(*model, arch="sm_90a") for _ in range(2))
+    assert ("cp.async.bulk.tensor" in ptx, no_ptx) == (True, "")
+    assert (cached.fingerprint, cached.kernels) == (built.fingerprint, built.kernels)
+
+
 def test_shuffled_columns_give_each_thread_eight_neighbours():
     for thread in range(4):
         positions = np.array([32 + 8 * block + 2 * thread + i for block in range(4) for i in range(2)])
