@@ -3,7 +3,7 @@
 A limit (runners/zoo/limits.py) should be about three times the compiler's error, and under half of what another
 input or a spoiled layer gives. Exits with 1 if the compiler is over a limit, or a limit is over that half.
 
-    python benchmarks/accuracy_limits.py --target cpu [ROW]...
+    python -m benchmarks.accuracy_limits --target cpu [ROW]...
 """
 
 import argparse

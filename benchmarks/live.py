@@ -90,7 +90,7 @@ def slowdowns(clone: Clone, keep: Path) -> None:
             caught += show(f"{percent}% on {name}", run).result["rows"][0]["speed"] == "slower"
         print(f"{percent}% caught: {share(caught, count)}")
     # The mean needs only the first look. Rows so near the threshold would then take many more.
-    run = clone.compare(base, workloads.commit(table, 0.02), "--budget", "6m", keep=keep / "2-all.json")
+    run = clone.compare(base, workloads.commit(table, 0.02), "--budget", "11m", keep=keep / "2-all.json")
     print(show("2% on all", run).result["geometric_mean"])
 
 

@@ -47,7 +47,7 @@ def main() -> None:
             runs.append(show(f"{number + 1} {edit.path}", clone.compare(clone.start, clone.commit(edit), *ARGUMENTS)))
         tally("No-ops", runs)
         repeated = [node for name in NAMES for node in kernels_to_repeat(name)]
-        twice = f"for _ in range(1 + (max(node.origins).name in {repeated})): {LAUNCH}"
+        twice = f"for _ in range(1 + (max(node.origins, default=node.output).name in {repeated})): {LAUNCH}"
         head = clone.commit(Edit("compiler/codegen/schedule.py", LAUNCH, twice))
         show(f"Run twice: {repeated}", clone.compare(clone.start, head, *ARGUMENTS))
         print(clone.log.read_text())

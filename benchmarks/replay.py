@@ -1,0 +1,116 @@
+"""Error rates of the decision rule on 34-row reports, drawn from real pairs: python -m benchmarks.replay [REPORTS]
+
+Pairs are drawn with replacement, and go through the functions that give real verdicts. No time is edited.
+"""
+
+import itertools
+import math
+import sys
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from random import Random
+from statistics import fmean, median, stdev
+
+from benchmarks.counts import share
+from benchmarks.samples import Pools, read_pools
+from bot.result import Pair, Speed
+from bot.statistics import LOOKS, decide, geometric_mean, median_log_ratio, pairs_to_next_look
+
+TABLE_ROWS = 34
+THRESHOLD = 0.03
+MEAN_THRESHOLD = THRESHOLD / 3
+
+
+class Replay:
+    def __init__(self, pools: Pools, seed: int = 0) -> None:
+        self.pools, self.random = pools, Random(seed)
+        self.kinds = list(itertools.islice(itertools.cycle(sorted(pools[0])), TABLE_ROWS))
+
+    def pair(self, kind: str, loss: int = 0) -> Pair:
+        return self.random.choice(self.pools[loss][kind])
+
+    def pair_in_two_modes(self, kind: str) -> Pair:
+        """Each process is 5% slow for its whole life, or not, by the toss of a coin."""
+        base_is_slow, head_is_slow = self.random.random() < 0.5, self.random.random() < 0.5
+        if base_is_slow == head_is_slow:
+            return self.pair(kind)
+        pair = self.pair(kind, loss=5)
+        return pair if head_is_slow else Pair(pair.head, pair.base, pair.runs_head, pair.runs_base)
+
+    def no_ops(self, reports: int, draw: Callable[[str], Pair]) -> Counter[str]:
+        counts = Counter[str]()
+        for _ in range(reports):
+            speeds, pairs = zip(*(measure_row(draw, kind) for kind in self.kinds), strict=True)
+            counts["red"] += Speed.SLOWER in speeds or mean_is_red(pairs)
+            counts["unsure"] += Speed.UNSURE in speeds
+            counts["faster"] += Speed.FASTER in speeds
+            counts["pairs"] += sum(map(len, pairs))
+            # The plain rule has one process a side, and they did not run together.
+            ratios = (median(draw(kind).base) / median(draw(kind).head) for kind in self.kinds)
+            counts["plain"] += any(ratio < 1 - THRESHOLD for ratio in ratios)
+        return counts
+
+    def one_row_slowed(self, reports: int, kind: str, loss: int) -> Counter[str]:
+        counts = Counter[str]()
+        for _ in range(reports):
+            speed, pairs = measure_row(lambda kind: self.pair(kind, loss), kind)
+            counts.update(caught=int(speed is Speed.SLOWER), pairs=len(pairs))
+        return counts
+
+    def all_rows_slowed(self, reports: int, loss: int) -> int:
+        tables = ([[self.pair(kind, loss) for _ in range(LOOKS[0])] for kind in self.kinds] for _ in range(reports))
+        return sum(map(mean_is_red, tables))
+
+
+def measure_row(draw: Callable[[str], Pair], kind: str) -> tuple[Speed, list[Pair]]:
+    pairs: list[Pair] = []
+    speed = Speed.UNSURE
+    while speed is Speed.UNSURE and (more := pairs_to_next_look(len(pairs))):
+        pairs += [draw(kind) for _ in range(more)]
+        speed = decide(pairs, THRESHOLD, TABLE_ROWS).speed
+    return speed, pairs
+
+
+def mean_is_red(rows: list[list[Pair]]) -> bool:
+    return geometric_mean(rows, MEAN_THRESHOLD).speed is Speed.SLOWER
+
+
+def describe(pool: list[Pair]) -> str:
+    ratios = [median_log_ratio(pair) for pair in pool]
+    return f"{len(pool)} pairs, {math.expm1(fmean(ratios)):+.1%} ± {stdev(ratios):.1%}"
+
+
+def no_op_table(reports: int, two_modes: bool) -> str:
+    replay = Replay(read_pools())
+    counts = replay.no_ops(reports, replay.pair_in_two_modes if two_modes else replay.pair)
+    shares = " | ".join(share(counts[what], reports) for what in ("red", "unsure", "faster", "plain"))
+    return (
+        f"| {'Two modes' if two_modes else 'As measured'} | {shares} | {counts['pairs'] / reports / TABLE_ROWS:.1f} |"
+    )
+
+
+def slowdown_table(reports: int) -> str:
+    replay = Replay(read_pools())
+    lines = ["| Kind of row | Loss | Caught | Pairs |", "|:--|--:|--:|--:|"]
+    for loss, kind in itertools.product((5, 10), sorted(replay.pools[0])):
+        counts = replay.one_row_slowed(reports, kind, loss)
+        lines.append(f"| `{kind}` | {loss}% | {share(counts['caught'], reports)} | {counts['pairs'] / reports:.1f} |")
+    return "\n".join([*lines, f"| All 34 rows | 2% | {share(replay.all_rows_slowed(reports, 2), reports)} | 4 |"])
+
+
+def main() -> None:
+    reports, pools = int(sys.argv[1]) if sys.argv[1:] else 2000, read_pools()
+    print("| Kind of row | One run |", " | ".join(f"{loss}% extra work" for loss in sorted(pools)), "|")
+    for kind, unchanged in sorted(pools[0].items()):
+        milliseconds = median(median(pair.base) for pair in unchanged) * 1e3
+        print(f"| `{kind}` | {milliseconds:.3g} ms |", " | ".join(describe(pools[n][kind]) for n in sorted(pools)), "|")
+    with ProcessPoolExecutor() as processes:
+        no_ops = [processes.submit(no_op_table, reports, two_modes) for two_modes in (False, True)]
+        slowdowns = processes.submit(slowdown_table, reports)
+        print("\n| Noise | Red | A row is unsure | A row is faster | Red by the plain 3% rule | Pairs a row |")
+        print(*(table.result() for table in no_ops), "", slowdowns.result(), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
