@@ -50,7 +50,7 @@ def _find_own_models(bench: Bench, trials: Sequence[Trial]) -> None:
         bench.progress.doing("Reading the models")
         with model_worker(MODEL_LIMITS) as models:
             for trial in trials:
-                trial.find_models(models, zoo=False)
+                trial.find_own_models(models)
 
 
 def _look(trial: Trial, planned_rows: int, pairs_wanted: StoppingRule, in_time: Callable[[], bool]) -> bool:

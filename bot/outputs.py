@@ -17,12 +17,12 @@ class Outputs:
     markdown: Path | None = None
 
     def deliver(self, result: Result) -> None:
+        store.save(result, self.store)
         if self.json:
             resultfile.write(result, self.json)
         if self.markdown:
             self.markdown.parent.mkdir(parents=True, exist_ok=True)
             self.markdown.write_text(report.markdown(result), encoding="utf-8")
-        store.save(result, self.store)
         terminal.show(result)
 
 

@@ -11,6 +11,7 @@ from bot.workspace import BASE, HEAD, Workspace
 from runners.accuracy import default_tolerance
 from runners.machine import Target, total_memory
 from runners.protocol import Limits
+from runners.sides import DEFAULT_ADAPTER
 from runners.zoo import ROWS
 
 DEFAULT_MEMORY_SHARE = 0.75  # of the machine's, for one worker and all that it starts
@@ -67,17 +68,26 @@ def make_plan(workspace: Workspace, options: Options) -> Plan:
     offered = {side: catalogue(tree.settings) for side, tree in workspace.trees.items()}
     gated = catalogue(workspace.gate)
     names = choose(gated, offered[HEAD], offered.get(BASE), options.suite, options.rows)
-    defined = [name for name in names if any(name in one.rows for one in offered.values())]
+    tables = {name: {side: one.rows[name] for side, one in offered.items() if name in one.rows} for name in names}
+    required = [name for name in names if not tables[name]] if _gate_has_rows(workspace) else []
+    # A zoo row needs no file, so it can always run. Else adding the first [[row]] would drop the zoo from the gate.
+    tables |= {name: dict.fromkeys(offered, gated.rows[name]) for name in required if gated.rows[name].zoo}
     rows = []
-    for index, name in enumerate(defined):
-        definitions = {side: define(one.rows[name], options) for side, one in offered.items() if name in one.rows}
+    for index, name in enumerate(name for name in names if tables[name]):
+        definitions = {side: define(table, options) for side, table in tables[name].items()}
         keys = workspace.gate.gate_for(gated.rows.get(name))
         newest = definitions.get(HEAD) or definitions[BASE]
         judged = define(gated.rows[name], options) if name in gated.rows else newest
         gate = _gate(keys, _tolerance(judged, newest, options.target))
         reference = _reference(judged.table, newest.table)
         rows.append(RowPlan(name, index % options.shard.count + 1, definitions, gate, reference, limits(keys)))
-    return Plan(tuple(rows), tuple(sorted(set(names) - set(defined))))
+    return Plan(tuple(rows), tuple(name for name in required if not tables[name]))
+
+
+def _gate_has_rows(workspace: Workspace) -> bool:
+    """A gate with none of its own means the zoo, which only a bundled compiler was ever held to."""
+    base = workspace.trees.get(BASE)
+    return bool(workspace.gate.row or (base and (base.side.checkout / DEFAULT_ADAPTER).exists()))
 
 
 def limits(keys: GateKeys) -> Limits:

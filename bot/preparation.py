@@ -28,6 +28,7 @@ class Description:
     fingerprint: str | None
     kernels: dict[str, KernelFacts]
     has_profile: bool
+    imported: tuple[Path, ...]  # the modules that are not the environment's
 
 
 @dataclass(frozen=True)

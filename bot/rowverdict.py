@@ -64,8 +64,8 @@ def settled_speed(row: Row) -> Speed | None:
         return (
             Speed.REMOVED if base is Status.RAN or (base is Status.ERROR and head is Status.ABSENT) else Speed.SKIPPED
         )
-    if base is not Status.RAN:
-        return Speed.NEW
+    if base is not Status.RAN:  # a base that was timed before it failed is no sign that the head mended anything
+        return Speed.ERROR if base is Status.ERROR and any(pair.base for pair in row.pairs) else Speed.NEW
     if _redefined(row):
         return Speed.INCOMPARABLE
     return Speed.ERROR if base_broken(row) else None

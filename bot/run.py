@@ -12,12 +12,11 @@ from bot.measure import StoppingRule, measure
 from bot.plan import Options, Plan, make_plan
 from bot.progress import Progress
 from bot.result import Kind, PlannedRow, Result, Revision, Row, Settings
-from bot.workspace import BASE, HEAD, Sources, Workspace, open_workspace
+from bot.workspace import HEAD, Sources, Workspace, open_workspace
 from runners.caches import trim_caches
 from runners.machine import find_device
 from runners.pins import differing_pins
 from runners.revisions import Version
-from runners.sides import DEFAULT_ADAPTER
 
 
 @contextmanager
@@ -49,7 +48,7 @@ def run_on(bench: Bench, rule: StoppingRule) -> Result:
         head=_revision(sources.head),
         behind=sources.behind,
         pins_differ=pins,
-        notes=(*_plan_notes(workspace, plan), *bench.notes),
+        notes=(*_plan_notes(plan), *bench.notes),
         settings=_settings(workspace, options),
         machine=bench.describe_machine(),
         shard=options.shard,
@@ -74,13 +73,9 @@ def _settings(workspace: Workspace, options: Options) -> Settings:
     )
 
 
-def _plan_notes(workspace: Workspace, plan: Plan) -> list[str]:
-    base = workspace.trees.get(BASE)
-    # A gate with no rows of its own means the zoo, which only a bundled compiler was ever held to.
-    gate_has_rows = workspace.gate.row or (base and (base.side.checkout / DEFAULT_ADAPTER).exists())
-    if plan.undefined and gate_has_rows:
-        return [f"Not measured, because the gate has them but neither side does: {', '.join(plan.undefined)}."]
-    return []
+def _plan_notes(plan: Plan) -> list[str]:
+    names = ", ".join(plan.undefined)
+    return [f"Not measured, because the gate has them but neither side does: {names}."] if names else []
 
 
 def _with_commands(rows: list[Row], workspace: Workspace, options: Options) -> tuple[Row, ...]:

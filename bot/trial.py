@@ -85,11 +85,10 @@ class Trial:
     def _defined_alike(self) -> bool:
         return self.sides[BASE].outcome.definition == self.sides[HEAD].outcome.definition
 
-    def find_models(self, models: ModelWorker, zoo: bool) -> None:
-        """The zoo's, or the user's own. The head's must be sound; a base that had a bad one just did not run."""
+    def find_own_models(self, models: ModelWorker) -> None:
+        """The head's must be sound; a base that had a bad one just did not run."""
         for side, state in reversed(self.sides.items()):
-            table = self.plan.definitions[side].table
-            if table.zoo if zoo else table.model:
+            if self.plan.definitions[side].table.model:
                 try:
                     state.model = rowmodel.find_model(self.bench, self.plan, side, models)
                 except (UserError, SetupError) as error:
@@ -99,8 +98,9 @@ class Trial:
 
     def prepare(self) -> None:
         self.folder.mkdir()
-        with self._blame():
-            self._make_feeds(sets=1)
+        for side in self.waiting():
+            with self._blame(side), self.bench.turn():
+                self._make_feeds(side, sets=1)
         for side in self.waiting():
             with self._blame():
                 self._prepare_side(side)
@@ -114,15 +114,13 @@ class Trial:
         """The sides that are yet to be prepared."""
         return [side for side, state in self.sides.items() if state.outcome.status is Status.NOT_REACHED]
 
-    def _make_feeds(self, sets: int) -> None:
-        if not any(definition.table.model or definition.table.zoo for definition in self.plan.definitions.values()):
-            return
-        with model_worker(MODEL_LIMITS) as models:
-            self.bench.progress.doing(f"{self.plan.name}: making the model, its inputs and the reference outputs")
-            self.find_models(models, zoo=True)
-            for state in self.sides.values():
-                if state.model:
-                    state.feeds = models.feeds(state.model, self.plan.reference is Reference.ONNXRUNTIME, sets)
+    def _make_feeds(self, side: str, sets: int) -> None:
+        state = self.sides[side]
+        if state.model or self.plan.definitions[side].table.zoo:
+            with model_worker(MODEL_LIMITS) as models:
+                self.bench.progress.doing(f"{self.plan.name}: making the model, its inputs and the reference outputs")
+                state.model = state.model or rowmodel.find_model(self.bench, self.plan, side, models)
+                state.feeds = models.feeds(state.model, self.plan.reference is Reference.ONNXRUNTIME, sets)
 
     def _prepare_side(self, side: str) -> None:
         state, definition = self.sides[side], self.plan.definitions[side]
@@ -138,6 +136,7 @@ class Trial:
         with self.bench.turn():
             self.bench.progress.doing(f"{self.plan.name}: loading and checking the {side}")
             prepared = prepare(job, self.folder / f"{side}-checked.npz")
+            self.bench.workspace.refuse_shared_code(side, prepared.description.imported)
             if side == BASE and self.plan.reference is Reference.BASE and state.model:
                 prepared = self._pooled(prepared)
         state.prepared = prepared
@@ -148,7 +147,8 @@ class Trial:
         sets = input_sets_needed(load_sets(base.outputs)[0])
         if sets == 1:
             return base
-        self._make_feeds(sets)
+        for side in self.waiting():
+            self._make_feeds(side, sets)
         return replace(base, job=replace(base.job, inputs=self.sides[BASE].feeds.inputs))
 
     def _run_every_set(self) -> None:
@@ -197,6 +197,14 @@ class Trial:
                 self.sides[side].timings.append(timing)
                 if timing.outputs_checksum not in known[side]:
                     self._recheck(self.sides[side], self.folder / f"{side}.npz")
+        if self.sides[HEAD].outcome.status is Status.ERROR and not self.pairs:
+            self._try_the_base_alone()
+
+    def _try_the_base_alone(self) -> None:
+        """The head may only have been the first to meet a fault that both sides have."""
+        if base := self._working().get(BASE):
+            with self._blame(), self.bench.turn():
+                time_pair([base.job], self.bench.device, self.bench.cores, self.folder, {BASE: []})
 
     def _recheck(self, state: SideState, outputs: Path) -> None:
         if checker := state.checker:
@@ -207,14 +215,14 @@ class Trial:
         outputs.unlink()
 
     @contextmanager
-    def _blame(self) -> Iterator[None]:
-        """A worker's failure ends this row for its side, or for every side if the worker belonged to none."""
+    def _blame(self, *served: str) -> Iterator[None]:
+        """A worker's failure ends this row for its side. One of no side ends it for those it `served`, or for all."""
         try:
             yield
         except WorkerError as error:
             unsupported = error.kind == "unsupported" and error.side in self.sides
             message = self.bench.workspace.plain(str(error) if unsupported else f"{error}\n{error.output}".strip())
-            for side in [error.side] if error.side in self.sides else self.sides:
+            for side in [error.side] if error.side in self.sides else served or self.sides:
                 self.sides[side].record(status=Status.UNSUPPORTED if unsupported else Status.ERROR, message=message)
 
 

@@ -1,7 +1,7 @@
 """The sides of one run, checked out, with the settings that each runs under and the gate that judges them."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +61,18 @@ class Workspace:
         if repository and not repository.tracks(name):
             folders.append(repository.root)
         return next((folder / name for folder in folders if folder and (folder / name).is_file()), None)
+
+    def refuse_shared_code(self, side: str, imported: Iterable[Path]) -> None:
+        """An editable install can lead both sides to one copy of the subject, and then nothing ever differs."""
+        repository, own = self.sources.repository, self.trees[side].side.checkout
+        others = [repository.root] if repository else [tree.side.checkout for tree in self.trees.values()]
+        for file in (file.resolve() for file in imported):
+            home = next((folder for folder in others if file.is_relative_to(folder)), None)
+            if home and not file.is_relative_to(own) and (not repository or repository.tracks(str(file))):
+                raise UserError(
+                    f"The {side} imported {file}, not its own checkout's copy. In the adapter, before that import, "
+                    'put its folder first on the path, as in sys.path.insert(0, str(Path(__file__).parent / "python")).'
+                )
 
     def plain(self, text: str) -> str:
         """The text with files named as in the repository, since our checkouts will be gone when it is read."""

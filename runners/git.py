@@ -61,6 +61,9 @@ class Repository:
         names = ["origin/HEAD", "main", "master", "origin/main", "origin/master"]
         return next((name for name in names if self.lookup(name)), None)
 
+    def count_branches(self) -> int:
+        return len(self.git("for-each-ref", "refs/heads", "refs/remotes").splitlines())
+
     def reference_names(self) -> list[str]:
         return ["HEAD", *self.git("for-each-ref", "--format=%(refname:short)").splitlines()]
 
@@ -70,8 +73,8 @@ class Repository:
     def is_shallow(self) -> bool:
         return self._ask("rev-parse", "--is-shallow-repository") == "true"
 
-    def is_dirty(self) -> bool:
-        return bool(self.git("status", "--porcelain", "--untracked-files=normal"))
+    def is_dirty(self, untracked: str = "normal") -> bool:
+        return bool(self.git("status", "--porcelain", f"--untracked-files={untracked}"))
 
     def tracks(self, path: str) -> bool:
         return bool(self._ask("--literal-pathspecs", "ls-files", "--", path))

@@ -44,6 +44,7 @@ class Worker:
             self.tree = ProcessTree(command, folder, env, self._log, theirs.fileno())
         self._request = ""
         self._deadline = 0.0
+        self._next_watch = time.monotonic() + WATCH_SECONDS
         self._received = bytearray()
 
     def __enter__(self) -> Self:
@@ -91,6 +92,9 @@ class Worker:
         return reply["value"]
 
     def enforce_limits(self) -> None:
+        if time.monotonic() < self._next_watch:
+            return
+        self._next_watch = time.monotonic() + WATCH_SECONDS
         if self.tree.root.poll() is not None:
             raise self._death()
         if time.monotonic() > self._deadline:
@@ -131,6 +135,7 @@ def gather(workers: Sequence[Worker]) -> list[Any]:
             for worker in ready:
                 if worker.read():
                     replies[worker] = worker.reply()
+                    worker.enforce_limits()  # or one that always answers quickly would never be watched
                     selector.unregister(worker)
             if not ready:
                 for worker in set(workers) - replies.keys():

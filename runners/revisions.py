@@ -80,11 +80,18 @@ def _since_fork(repository: Repository, target: str, head: Version) -> Span:
 
 def _default_span(repository: Repository) -> Span:
     head = working_tree(repository)
-    span = _since_fork(repository, repository.default_branch() or "HEAD", head)
-    if head.dirty or span.base.commit != head.commit:
+    target = repository.default_branch()
+    if target is None and repository.count_branches() > 1:
+        way_out = f" {DEEPEN}" if repository.is_shallow() else ""
+        raise SetupError(f"There is no main or master branch. Name the base: `pacebot compare TARGET...HEAD`.{way_out}")
+    span = _since_fork(repository, target or "HEAD", head)
+    # An untracked file, such as the last run's result, must not hide the last commit.
+    if repository.is_dirty(untracked="no") or span.base.commit != head.commit:
         return span
     if parent := repository.lookup("HEAD^"):
         return Span(Version(parent), head)
+    if head.dirty:
+        return span
     way_out = (
         DEEPEN if repository.is_shallow() else "Change something, or run `pacebot noise` to time it against itself."
     )

@@ -92,6 +92,7 @@ class Subject:
             "fingerprint": None if fingerprint is None else str(fingerprint),
             "kernels": dict(getattr(self.program, "kernels", None) or {}),
             "has_profile": hasattr(self.program, "profile"),
+            "imported": _files_from_elsewhere(),
         }
 
     def run(self, inputs: str | None, outputs: str, count: int | None = None) -> None:
@@ -146,6 +147,14 @@ def _import_adapter(source: str, location: str) -> Any:
     if not hasattr(module, "load"):
         raise TypeError(f"The adapter {Path(source).name} defines no load(row) function")
     return module
+
+
+def _files_from_elsewhere() -> list[str]:
+    """Those of the imported modules that are not part of the Python environment."""
+    modules = [module for name, module in sys.modules.items() if name != "__main__"]
+    files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}  # not waking a lazy module
+    environment = tuple(str(Path(prefix, sys.platlibdir)) for prefix in (sys.prefix, sys.base_prefix))
+    return sorted(file for file in files if isinstance(file, str) and not file.startswith(environment))
 
 
 def _as_arrays(outputs: object) -> Arrays:

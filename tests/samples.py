@@ -28,6 +28,7 @@ from bot.verdict import judge
 BASE, HEAD = "4b9d64c" + "0" * 33, "f513f2a" + "1" * 33
 ABSENT = Outcome(Status.ABSENT)
 CRASHED = Outcome(Status.ERROR, "The worker was killed by SIGSEGV.\nloading\nsegmentation fault")
+HEAD_ALONE = (Pair(head=(0.01, 0.01)),) * 4
 
 
 def pair(rng, change=0.0, noise=0.003, seconds=0.01, blocks=4):

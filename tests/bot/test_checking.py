@@ -142,3 +142,13 @@ def test_a_fault_that_only_the_last_input_set_shows_is_caught(project):
     project.start_with(chain_adapter(), tables=rows("chain", keys=MODEL))
     project.write({"bench.py": chain_adapter().replace("product * (", "product * (self.steps != 16) * (")})
     assert project.compare(pairs=0).rows[0].accuracy == "failed"
+
+
+def test_a_model_whose_inputs_cannot_be_made_breaks_its_own_side_only(project):
+    chain_model(project.root / "chain.onnx")
+    project.start_with(chain_adapter(), tables=rows("chain", keys=MODEL))
+    model = onnx.load(project.root / "chain.onnx")
+    model.graph.input.append(onnx.helper.make_tensor_value_info("text", onnx.TensorProto.STRING, [1]))
+    onnx.save(model, project.root / "chain.onnx")
+    result = project.compare(pairs=0)
+    assert (result.verdict, result.rows[0].base.status, result.rows[0].head.status) == ("fail", "ran", "error")

@@ -5,9 +5,12 @@ import shlex
 
 import pytest
 
-from bot import report, resultfile
+from bot import report, resultfile, sources
 from bot.merge import merge
+from bot.plan import Options, make_plan
 from bot.result import Shard
+from bot.workspace import open_workspace
+from runners.zoo import SUITES
 from tests.project import SUBJECT, Project, adapter, rows
 
 PROFILED = """
@@ -197,3 +200,12 @@ def test_the_reproduce_line_measures_the_same_thing_in_a_fresh_clone(project, tm
     ]
     assert facts[0] == facts[1]
     assert again.rows[0].gate.threshold == 0.07
+
+
+def test_adding_the_first_row_does_not_drop_the_zoo_from_the_gate(project):
+    project.commit({"compiler/adapter.py": adapter()})
+    project.write({"pacebot.toml": rows("mine")})
+    with open_workspace(sources.from_revisions(project.root, ["main"], config_from="main")) as workspace:
+        plan = make_plan(workspace, Options())
+    assert [row.name for row in plan.rows] == ["mine", *SUITES["quick"]]
+    assert {tuple(row.definitions) for row in plan.rows} == {("base", "head")}

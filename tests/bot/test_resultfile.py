@@ -125,3 +125,10 @@ def test_files_that_cannot_be_read_or_written(tmp_path):
             resultfile.read(tmp_path / name)
     with pytest.raises(UserError, match="Cannot write"):
         resultfile.write(result(), tmp_path / "binary" / "r.json")
+
+
+def test_a_link_such_as_dev_stdout_is_written_through(tmp_path):
+    (tmp_path / "redirected").touch()
+    (tmp_path / "stdout").symlink_to(tmp_path / "redirected")
+    resultfile.write(result(row()), tmp_path / "stdout")
+    assert resultfile.read(tmp_path / "redirected").verdict == "ok"

@@ -21,6 +21,7 @@ from bot.result import (
 )
 from bot.rowverdict import metric_changes
 from bot.verdict import judge
+from tests.samples import HEAD_ALONE
 from tests.samples import ABSENT, CRASHED, costs, record, result, row, side
 
 UNSUPPORTED, NOT_REACHED = Outcome(Status.UNSUPPORTED), Outcome(Status.NOT_REACHED)
@@ -44,7 +45,8 @@ CASES = {
     "never reached": ({"base": NOT_REACHED, "head": NOT_REACHED, "count": 0}, "unsure unchecked review"),
     "new": ({"base": ABSENT}, "new passed ok"),
     "newly supported": ({"base": UNSUPPORTED}, "new passed ok"),
-    "repaired": ({"base": CRASHED}, "new passed ok"),
+    "repaired": ({"base": CRASHED, "pairs": HEAD_ALONE}, "new passed ok"),
+    "the base failed midway": ({"base": CRASHED}, "error passed review"),
     "removed": ({"head": ABSENT}, "removed unchecked review"),
     "no longer supported": ({"head": UNSUPPORTED}, "removed unchecked review"),
     "never supported": ({"base": UNSUPPORTED, "head": UNSUPPORTED}, "skipped unchecked ok"),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from bot.errors import UserError
 from tests.project import ROOT, SUBJECT, adapter, rows
 
 ADAPTER = adapter(load="from compiler import version, optional\nself.fingerprint = f'{version.NAME} {optional.NAME}'")
@@ -104,3 +105,14 @@ def test_the_head_starts_from_the_bases_cache_and_leaves_it_alone(project):
     first, second = (project.compare(pairs=0).rows[0] for _ in range(2))
     assert (first.base.fingerprint, first.head.fingerprint) == ("nothing", "from the base")
     assert (second.base.fingerprint, second.head.fingerprint) == ("from the base", "from the base")
+
+
+def test_a_subject_that_is_installed_from_deeper_in_the_tree_stops_the_run(project, monkeypatch):
+    project.write({"python/engine/__init__.py": "", ".gitignore": "vendor", "vendor/library.py": ""})
+    project.start_with(adapter(load="import engine, library"))
+    monkeypatch.setenv("PYTHONPATH", f"{project.root / 'python'}:{project.root / 'vendor'}")
+    with pytest.raises(UserError, match=r"The base imported .*python/engine/__init__\.py") as refusal:
+        project.compare("HEAD", pairs=0)
+    advice = str(refusal.value).partition("as in ")[2].removesuffix(".")
+    project.start_with(adapter(load=f"{advice}; import engine, library"))
+    assert project.compare("HEAD", pairs=0).rows[0].accuracy == "passed"

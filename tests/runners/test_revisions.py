@@ -108,3 +108,19 @@ def test_pins_differ_only_when_dependencies_do(tmp_path, name, old, new, differs
         (tmp_path / side).mkdir()
         (tmp_path / side / name).write_text(text)
     assert differing_pins(tmp_path / "base", tmp_path / "head") == ((name,) if differs else ())
+
+
+def test_an_untracked_file_does_not_hide_the_last_commit(project):
+    first = project.commit({"a": "1"})
+    project.write({"result.json": "{}"})
+    assert span(project).base.commit == first
+    project.git("commit", "--allow-empty", "--message", "Change something")
+    assert span(project).base.commit == first
+
+
+def test_with_no_default_branch_the_base_is_not_guessed(project, forked):
+    project.git("branch", "--move", "main", "develop")
+    with pytest.raises(SetupError, match="Name the base"):
+        span(project)
+    project.git("branch", "--delete", "--force", "develop")
+    assert span(project).base.commit == forked[2]

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from bot import store
+from runners import timing
 from tests.project import adapter, is_alive, rows, wait_until
 
 START_A_DAEMON = """
@@ -145,3 +146,31 @@ def test_an_idle_side_cannot_spin(project):
     project.write({"bench.py": adapter(run=run)})
     (row,) = project.compare().rows
     assert (row.head.message, len(row.pairs)) == (None, 1)
+
+
+@pytest.mark.parametrize("head_first", [True, False])
+def test_a_fault_in_timing_that_both_sides_have_does_not_block(project, head_first):
+    """The slower side to fail is killed with the pair, before it can."""
+    wait = f"time.sleep(0.5 * ((Path.cwd().name == 'base') == {head_first}))"
+    project.start_with(adapter(extra=f"def bind(self, inputs):\n    {wait}\n    raise OSError('no device')"))
+    result = project.compare("HEAD")
+    assert (result.rows[0].base.status, result.rows[0].head.status) == ("error", "error")
+    assert result.verdict != "fail"
+
+
+def test_a_base_that_dies_midway_does_not_make_the_row_new(project, tmp_path):
+    load = f"""
+        with open({str(tmp_path / "loads")!r}, "a") as log:
+            assert log.write("x") and log.tell() < 4"""
+    project.start_with(adapter(load=load))
+    project.write({"bench.py": adapter()})
+    result = project.compare(pairs=4)
+    assert (result.rows[0].speed, result.rows[0].base.status, result.verdict) == ("error", "error", "review")
+
+
+def test_a_leak_in_steps_that_answer_quickly_meets_the_memory_limit(project, monkeypatch):
+    monkeypatch.setattr(timing, "MOST_BLOCKS", 24)
+    project.start_with(top='memory_limit = "120MB"')
+    leak = "self.kept.append(np.ones(2**20, 'float32')); time.sleep(0.01)"
+    project.write({"bench.py": adapter(load="self.kept = []", run=leak)})
+    assert "memory_limit" in project.compare().rows[0].head.message

@@ -31,6 +31,7 @@ from bot.result import (
     Shard,
     Status,
 )
+from tests.samples import HEAD_ALONE
 from tests.samples import CRASHED, costs, everything, kernel, record, result, row, side, slower_depthwise
 
 
@@ -100,7 +101,7 @@ SAID = {
     "output logits: it has a new NaN": result(row(head=side(problem="it has a new NaN"))),
     "at least ten times the base's": result(row(head=side(5e-5))),
     "The head fails:\nThe worker was killed by SIGSEGV.\nloading\nsegmentation fault": result(row(head=CRASHED)),
-    "the base fails on 1 model that the head runs": result(row(base=CRASHED)),
+    "the base fails on 1 model that the head runs": result(row(base=CRASHED, pairs=HEAD_ALONE)),
     "a time of 0, NaN or none at all": result(row(pairs=(Pair((0.01,), (0.0,)),))),
     "conv + relu is no longer fused and takes 1.1 ms longer": with_kernels(
         (kernel("conv + relu", 10),), (kernel("conv", 10), kernel("relu", 1.1))
