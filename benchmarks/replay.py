@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from random import Random
 from statistics import fmean, median, stdev
 
@@ -27,21 +28,32 @@ class Replay:
         self.pools, self.random = pools, Random(seed)
         self.kinds = list(itertools.islice(itertools.cycle(sorted(pools[0])), TABLE_ROWS))
 
-    def pair(self, kind: str, loss: int = 0) -> Pair:
-        return self.random.choice(self.pools[loss][kind])
+    def pair(self, kind: str, extra_work: int = 0) -> Pair:
+        return self.random.choice(self.pools[extra_work][kind])
+
+    def losing(self, kind: str, loss: int) -> Callable[[], Pair]:
+        """Extra work never costs quite what was meant, so mix the two pools on either side of the loss.
+
+        The mean is then the loss itself, or less if no pool reaches it, and the scatter is wider than either pool's.
+        """
+        means = {extra: -fmean(map(median_log_ratio, pools[kind])) for extra, pools in self.pools.items()}
+        wanted, ordered = -math.log1p(-loss / 100), sorted(means, key=means.__getitem__)
+        low, high = next((two for two in itertools.pairwise(ordered) if means[two[1]] >= wanted), ordered[-2:])
+        chance = (wanted - means[low]) / (means[high] - means[low])
+        return lambda: self.pair(kind, high if self.random.random() < chance else low)
 
     def pair_in_two_modes(self, kind: str) -> Pair:
         """Each process is 5% slow for its whole life, or not, by the toss of a coin."""
         base_is_slow, head_is_slow = self.random.random() < 0.5, self.random.random() < 0.5
         if base_is_slow == head_is_slow:
             return self.pair(kind)
-        pair = self.pair(kind, loss=5)
+        pair = self.pair(kind, extra_work=5)
         return pair if head_is_slow else Pair(pair.head, pair.base, pair.runs_head, pair.runs_base)
 
     def no_ops(self, reports: int, draw: Callable[[str], Pair]) -> Counter[str]:
         counts = Counter[str]()
         for _ in range(reports):
-            speeds, pairs = zip(*(measure_row(draw, kind) for kind in self.kinds), strict=True)
+            speeds, pairs = zip(*(measure_row(partial(draw, kind)) for kind in self.kinds), strict=True)
             counts["red"] += Speed.SLOWER in speeds or mean_is_red(pairs)
             counts["unsure"] += Speed.UNSURE in speeds
             counts["faster"] += Speed.FASTER in speeds
@@ -52,22 +64,22 @@ class Replay:
         return counts
 
     def one_row_slowed(self, reports: int, kind: str, loss: int) -> Counter[str]:
-        counts = Counter[str]()
+        counts, draw = Counter[str](), self.losing(kind, loss)
         for _ in range(reports):
-            speed, pairs = measure_row(lambda kind: self.pair(kind, loss), kind)
+            speed, pairs = measure_row(draw)
             counts.update(caught=int(speed is Speed.SLOWER), pairs=len(pairs))
         return counts
 
     def all_rows_slowed(self, reports: int, loss: int) -> int:
-        tables = ([[self.pair(kind, loss) for _ in range(LOOKS[0])] for kind in self.kinds] for _ in range(reports))
-        return sum(map(mean_is_red, tables))
+        draws = [self.losing(kind, loss) for kind in self.kinds]
+        return sum(mean_is_red([[draw() for _ in range(LOOKS[0])] for draw in draws]) for _ in range(reports))
 
 
-def measure_row(draw: Callable[[str], Pair], kind: str) -> tuple[Speed, list[Pair]]:
+def measure_row(draw: Callable[[], Pair]) -> tuple[Speed, list[Pair]]:
     pairs: list[Pair] = []
     speed = Speed.UNSURE
     while speed is Speed.UNSURE and (more := pairs_to_next_look(len(pairs))):
-        pairs += [draw(kind) for _ in range(more)]
+        pairs += [draw() for _ in range(more)]
         speed = decide(pairs, THRESHOLD, TABLE_ROWS).speed
     return speed, pairs
 

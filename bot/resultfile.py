@@ -51,9 +51,7 @@ def write(result: Result, path: Path) -> None:
     """Write the whole file or leave `path` as it was, creating its folder if need be."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_symlink() or (
-            path.exists() and not path.is_file()
-        ):  # /dev/stdout must not be replaced
+        if path.is_symlink() or (path.exists() and not path.is_file()):  # /dev/stdout must not be replaced
             path.write_bytes(encode(result))
         else:
             write_atomically(path, encode(result))

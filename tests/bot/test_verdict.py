@@ -21,8 +21,7 @@ from bot.result import (
 )
 from bot.rowverdict import metric_changes
 from bot.verdict import judge
-from tests.samples import HEAD_ALONE
-from tests.samples import ABSENT, CRASHED, costs, record, result, row, side
+from tests.samples import ABSENT, CRASHED, HEAD_ALONE, costs, record, result, row, side
 
 UNSUPPORTED, NOT_REACHED = Outcome(Status.UNSUPPORTED), Outcome(Status.NOT_REACHED)
 NO_REFERENCE = Outcome(check=Check("onnxruntime", problem="the reference failed"))

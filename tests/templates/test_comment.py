@@ -31,8 +31,7 @@ from bot.result import (
     Shard,
     Status,
 )
-from tests.samples import HEAD_ALONE
-from tests.samples import CRASHED, costs, everything, kernel, record, result, row, side, slower_depthwise
+from tests.samples import CRASHED, HEAD_ALONE, costs, everything, kernel, record, result, row, side, slower_depthwise
 
 
 class Page(HTMLParser):
