@@ -9,18 +9,23 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from random import Random
 from statistics import fmean, median, stdev
 
 from benchmarks.counts import share
 from benchmarks.samples import Pools, read_pools
+from bot import statistics
 from bot.result import Pair, Speed
 from bot.statistics import LOOKS, decide, geometric_mean, median_log_ratio, pairs_to_next_look
 
 TABLE_ROWS = 34
 THRESHOLD = 0.03
 MEAN_THRESHOLD = THRESHOLD / 3
+
+# The same few hundred pairs are judged millions of times.
+statistics.median_log_ratio = cache(statistics.median_log_ratio)
+statistics.total_log_ratio = cache(statistics.total_log_ratio)
 
 
 class Replay:
