@@ -39,6 +39,7 @@ def rows(clone: Clone, cache: str) -> None:
         run = clone.compare(commit, commit, PACEBOT_CACHE=cache)
         pairs = sum(len(row["pairs"]) for row in run.result["rows"])
         print(f"{count} rows: {run.result['verdict']} in {run.seconds:.0f} s, {pairs} pairs", flush=True)
+        print("  Geometric mean:", run.result["geometric_mean"], flush=True)
         seconds.append(run.seconds)
     print(f"Ratio: {seconds[1] / seconds[0]:.2f}")
 

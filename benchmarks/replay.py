@@ -1,6 +1,8 @@
 """Error rates of the decision rule on 34-row reports, drawn from real pairs: python -m benchmarks.replay [REPORTS]
 
 Pairs are drawn with replacement, and go through the functions that give real verdicts. No time is edited.
+A pool of no-op pairs has a mean of its own by chance, which every draw from it shares. So no-ops are replayed twice:
+as recorded, and with each pair's sides in random order, which makes the true change zero.
 """
 
 import itertools
@@ -53,7 +55,10 @@ class Replay:
         if base_is_slow == head_is_slow:
             return self.pair(kind)
         pair = self.pair(kind, extra_work=5)
-        return pair if head_is_slow else Pair(pair.head, pair.base, pair.runs_head, pair.runs_base)
+        return pair if head_is_slow else swapped(pair)
+
+    def in_random_order(self, draw: Callable[[str], Pair], kind: str) -> Pair:
+        return draw(kind) if self.random.random() < 0.5 else swapped(draw(kind))
 
     def no_ops(self, reports: int, draw: Callable[[str], Pair]) -> Counter[str]:
         counts = Counter[str]()
@@ -80,6 +85,10 @@ class Replay:
         return sum(mean_is_red([[draw() for _ in range(LOOKS[0])] for draw in draws]) for _ in range(reports))
 
 
+def swapped(pair: Pair) -> Pair:
+    return Pair(pair.head, pair.base, pair.runs_head, pair.runs_base)
+
+
 def measure_row(draw: Callable[[], Pair]) -> tuple[Speed, list[Pair]]:
     pairs: list[Pair] = []
     speed = Speed.UNSURE
@@ -98,13 +107,13 @@ def describe(pool: list[Pair]) -> str:
     return f"{len(pool)} pairs, {math.expm1(fmean(ratios)):+.1%} ± {stdev(ratios):.1%}"
 
 
-def no_op_table(reports: int, two_modes: bool) -> str:
+def no_op_table(reports: int, two_modes: bool, shuffled: bool) -> str:
     replay = Replay(read_pools())
-    counts = replay.no_ops(reports, replay.pair_in_two_modes if two_modes else replay.pair)
+    draw = replay.pair_in_two_modes if two_modes else replay.pair
+    counts = replay.no_ops(reports, partial(replay.in_random_order, draw) if shuffled else draw)
+    noise = f"{'Two modes' if two_modes else 'As measured'} | {'Random' if shuffled else 'As recorded'}"
     shares = " | ".join(share(counts[what], reports) for what in ("red", "unsure", "faster", "plain"))
-    return (
-        f"| {'Two modes' if two_modes else 'As measured'} | {shares} | {counts['pairs'] / reports / TABLE_ROWS:.1f} |"
-    )
+    return f"| {noise} | {shares} | {counts['pairs'] / reports / TABLE_ROWS:.1f} |"
 
 
 def slowdown_table(reports: int) -> str:
@@ -123,9 +132,9 @@ def main() -> None:
         milliseconds = median(median(pair.base) for pair in unchanged) * 1e3
         print(f"| `{kind}` | {milliseconds:.3g} ms |", " | ".join(describe(pools[n][kind]) for n in sorted(pools)), "|")
     with ProcessPoolExecutor() as processes:
-        no_ops = [processes.submit(no_op_table, reports, two_modes) for two_modes in (False, True)]
+        no_ops = [processes.submit(no_op_table, reports, *how) for how in itertools.product((False, True), repeat=2)]
         slowdowns = processes.submit(slowdown_table, reports)
-        print("\n| Noise | Red | A row is unsure | A row is faster | Red by the plain 3% rule | Pairs a row |")
+        print("\n| Noise | Sides | Red | A row is unsure | A row is faster | Red by the plain 3% rule | Pairs a row |")
         print(*(table.result() for table in no_ops), "", slowdowns.result(), sep="\n")
 
 
