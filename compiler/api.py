@@ -17,7 +17,7 @@ from compiler.executable import Executable
 from compiler.program import Program
 from compiler.request import Request
 from compiler.target import PRECISIONS
-from compiler.weights import read_weights
+from compiler.weights import fresh_weights, read_weights
 
 MAX_THREADS = 256
 
@@ -40,13 +40,35 @@ def compile(
     Raises ValueError for a faulty model or argument, NotImplementedError for what the compiler does not support,
     and RuntimeError if the machine lacks what the target needs.
     """
-    path = Path(model)
-    if not path.is_file():
+    request = make_request(
+        model, target, precision, input_shapes, threads, device, arch, constants, calibration, options
+    )
+    executable, weights = _cached_or_built(request, Cache())
+    runtime = import_module(f"compiler.{target}.runtime").Runtime
+    return Program(executable, partial(runtime, executable, weights, request.target, device))
+
+
+def make_request(
+    model: str | os.PathLike[str],
+    target: str,
+    precision: str,
+    input_shapes: Mapping[str, Sequence[int]] | None,
+    threads: int,
+    device: int,
+    arch: str | None,
+    constants: Mapping[str, ArrayLike] | None,
+    calibration: str | os.PathLike[str] | None,
+    options: Mapping[str, Any] | None,
+) -> Request:
+    if not (path := Path(model)).is_file():
         raise ValueError(f"there is no model file {path}")
-    _choose("target", target, known=list(TOOLS), unsupported="rocm")
-    _choose("precision", precision, known=list(PRECISIONS), unsupported="int8")
-    if calibration is not None:
-        raise NotImplementedError("calibration is for int8, which the compiler does not support")
+    if target not in TOOLS:
+        error = NotImplementedError if target == "rocm" else ValueError
+        raise error(f"the compiler has no target {target!r}; it has {', '.join(TOOLS)}")
+    if precision not in PRECISIONS:
+        raise ValueError(f"the compiler has no precision {precision!r}; it has {', '.join(PRECISIONS)}")
+    if calibration is not None and not Path(calibration).is_file():
+        raise ValueError(f"there is no calibration file {calibration}")
     if not 1 <= threads <= MAX_THREADS:
         raise ValueError(f"threads is {threads}; it must be from 1 to {MAX_THREADS}")
     switches = dict(options or {})
@@ -54,28 +76,21 @@ def compile(
     if isinstance(expose, str) or not all(isinstance(on, bool) for on in switches.values()):
         raise ValueError(f"each option must be true or false, and `expose` a list of names: {options}")
 
-    back_end = import_module(f"compiler.{target}.runtime")
-    described = back_end.describe(arch, precision, threads, device)
-    request = Request(
+    described = import_module(f"compiler.{target}.runtime").describe(arch, precision, threads, device)
+    return Request(
         model=path,
         target=replace(described, tf32=switches.pop("tf32", True)),
         input_shapes={name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()},
         constants={name: np.asarray(value) for name, value in (constants or {}).items()},
+        calibration=Path(calibration) if calibration is not None and precision == "int8" else None,
         switches=switches,
         expose=tuple(expose),
     )
-    executable, weights = _cached_or_built(request, Cache())
-    return Program(executable, partial(back_end.Runtime, executable, weights, request.target, device))
-
-
-def _choose(what: str, name: str, known: list[str], unsupported: str) -> None:
-    if name not in known:
-        error = NotImplementedError if name == unsupported else ValueError
-        raise error(f"the compiler has no {what} {name!r}; it has {', '.join(known)}")
 
 
 def _cached_or_built(request: Request, cache: Cache) -> tuple[Executable, np.ndarray]:
-    name = "program-" + digest(toolchain(request.target.name), cache.file_digest(request.model), request.describe())
+    files = [cache.file_digest(path) for path in (request.model, request.calibration) if path]
+    name = "program-" + digest(toolchain(request.target.name), files, request.describe())
     if stored := cache.read(name):
         executable: Executable = pickle.loads(stored)
         beside = {request.model.parent / file: content for file, content in executable.external_data.items()}
@@ -87,7 +102,6 @@ def _cached_or_built(request: Request, cache: Cache) -> tuple[Executable, np.nda
 
     executable = build_executable(request, cache)
     cache.write(name, pickle.dumps(executable))
-    if (weights := read_weights(executable, cache)) is None:
-        raise RuntimeError(f"the compiled weights vanished from the cache {cache.folder}")
+    weights = fresh_weights(executable, cache)
     cache.trim()
     return executable, weights

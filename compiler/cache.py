@@ -15,7 +15,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-MAX_BYTES = 8 << 30
+MAX_BYTES = 32 << 30  # the zoo's packed weights fit
 SETTLED_SECONDS = 2  # a file changed more recently might change again within one tick of its file system's clock
 TOOLS = {
     "cpu": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba", "llvmlite"),

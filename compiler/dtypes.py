@@ -7,12 +7,16 @@ import ml_dtypes
 import numpy as np
 
 BOOL = np.dtype(np.bool_)
+UINT8 = np.dtype(np.uint8)
+INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+
+LEVELS = INT16  # the operands of integer products: 8-bit values less their zero point, so within ±255
 
 HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
@@ -23,6 +27,11 @@ SUPPORTED = (BOOL, *INTEGERS, *FLOATS)
 def arithmetic(dtype: np.dtype) -> np.dtype:
     """The 16-bit floats are for storage only: arithmetic on them is float32."""
     return FLOAT32 if dtype in HALVES else dtype
+
+
+def sum_type(dtype: np.dtype) -> np.dtype:
+    """In which a product, convolution or pool adds up operands of this type."""
+    return INT32 if dtype == LEVELS else FLOAT32
 
 
 def identity(operation: str, dtype: np.dtype) -> float:

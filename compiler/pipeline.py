@@ -2,11 +2,17 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
+import onnx_ir
+
 from compiler.cache import Cache, digest, toolchain
+from compiler.calibration import calibrate
 from compiler.codegen.kernel import Address, Kernel, Size, TiledAddress, arguments
 from compiler.codegen.schedule import Launch, Schedule, view_of
+from compiler.cpu import runtime
 from compiler.executable import SLACK, Executable, Place, Port, Region, Step, TensorMap
 from compiler.graph.graph import Graph, Value
 from compiler.graph.primitives import Gather
@@ -14,22 +20,59 @@ from compiler.graph.view import Buffer
 from compiler.importer.file import external_files, open_model
 from compiler.importer.lower import lower_model
 from compiler.memory_plan import plan_memory
-from compiler.passes import PASSES
+from compiler.passes import PASSES, Pass
+from compiler.program import Program
 from compiler.request import Request
 from compiler.weight_plan import Weights
+from compiler.weights import fresh_weights
 
 REUSE_MEMORY = "reuse_memory"
+SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY]
 NOT_KERNEL_SOURCE = ("importer/", "passes/")  # no kernel imports these, so editing them keeps the machine code
 
 
 def build_executable(request: Request, cache: Cache) -> Executable:
-    switches = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY]
-    if unknown := sorted(set(request.switches) - set(switches)):
-        raise ValueError(f"there is no option {unknown[0]!r}; the options are {', '.join(switches)}, tf32 and expose")
-    graph, external_data = _import(request, cache)
-    for each in PASSES:
-        if request.switches.get(each.name, True):
-            each.run(graph, request.target)
+    model, folder = open_model(request.model), request.model.parent
+    external_data = {name: cache.file_digest(folder / name) for name in external_files(model, folder)}
+    graph = _import(model, request, cache)
+    del model  # its weights are copies that nothing reads any more
+    return replace(_build(graph, request, cache), external_data=external_data)
+
+
+def stages(request: Request, cache: Cache) -> Iterator[tuple[str, Graph]]:
+    """The graph as it was imported, and after each pass. It is one object, which changes."""
+    model = open_model(request.model)
+    external_files(model, request.model.parent)
+    graph = _import(model, request, cache)
+    yield "import", graph
+    for each in _passes(request):
+        each.run(graph, request.target)
+        yield each.name, graph
+
+
+def _passes(request: Request) -> list[Pass]:
+    if unknown := sorted(set(request.switches) - set(SWITCHES)):
+        raise ValueError(f"there is no option {unknown[0]!r}; the options are {', '.join(SWITCHES)}, tf32 and expose")
+    return [each for each in PASSES if request.switches.get(each.name, True)]
+
+
+def _import(model: onnx_ir.Model, request: Request, cache: Cache) -> Graph:
+    graph = lower_model(model, request.input_shapes, request.constants, request.expose)
+    if request.target.precision == "int8":
+        calibrate(graph, request.calibration, partial(_on_this_cpu, request, cache))
+    return graph
+
+
+def _on_this_cpu(request: Request, cache: Cache, graph: Graph) -> Program:
+    """In float32. Calibration runs there for every target, since compiling for a GPU needs none."""
+    target = runtime.describe(None, "fp32", 1, 0)
+    executable = _build(graph, replace(request, target=target), cache)
+    return Program(executable, partial(runtime.Runtime, executable, fresh_weights(executable, cache), target, 0))
+
+
+def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
+    for each in _passes(request):
+        each.run(graph, request.target)
     schedule: Schedule = import_module(f"compiler.{request.target.name}.schedule").TargetSchedule(request.target)
     for node in graph.nodes:
         schedule.add(node)
@@ -45,7 +88,8 @@ def build_executable(request: Request, cache: Cache) -> Executable:
     places = {buffer: Place(Region.ARENA, offset) for buffer, offset in offsets.items()} | weights.places
     weights.save(cache)
 
-    kernels = {repr(launch.kernel): launch.kernel for launch in schedule.launches}
+    texts = [repr(launch.kernel) for launch in schedule.launches]
+    kernels = {text: launch.kernel for text, launch in zip(texts, schedule.launches, strict=True)}
     code = {text: _machine_code(kernel, schedule, cache) for text, kernel in kernels.items()}
     hashes = {text: hashlib.sha256(binary).hexdigest()[:16] for text, binary in code.items()}
     entries = _table_sizes(graph)
@@ -57,20 +101,14 @@ def build_executable(request: Request, cache: Cache) -> Executable:
     return Executable(
         inputs={name: port(value) for name, value in graph.inputs.items()},
         outputs={name: port(value) for name, value in graph.outputs.items()},
-        steps=tuple(_step(launch, hashes[repr(launch.kernel)], places) for launch in schedule.launches),
+        steps=tuple(_step(launch, hashes[text], places) for text, launch in zip(texts, schedule.launches, strict=True)),
         code={hashes[text]: binary for text, binary in code.items()},
         walker=_machine_code(schedule.walker, schedule, cache) if schedule.walker else b"",
         arena_bytes=arena_bytes + SLACK,
         weights_bytes=weights.size + SLACK,
         weights=weights.name,
-        external_data=external_data,
+        external_data={},
     )
-
-
-def _import(request: Request, cache: Cache) -> tuple[Graph, dict[str, str]]:
-    model, folder = open_model(request.model), request.model.parent
-    external_data = {name: cache.file_digest(folder / name) for name in external_files(model, folder)}
-    return lower_model(model, request.input_shapes, request.constants, request.expose), external_data
 
 
 def _buffers(kernel: Kernel) -> Iterator[Buffer]:

@@ -16,11 +16,12 @@ class Request:
     target: Target
     input_shapes: Mapping[str, tuple[int, ...]]
     constants: Mapping[str, np.ndarray]
+    calibration: Path | None
     switches: Mapping[str, bool]  # for passes, by name
     expose: tuple[str, ...]
 
     def describe(self) -> tuple[object, ...]:
-        """All but the model, in a form whose repr is the same for equal requests."""
+        """All but the files, in a form whose repr is the same for equal requests."""
         constants = [
             (name, array.dtype, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
             for name, array in sorted(self.constants.items())

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "float32"}  # how floats are stored
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,13 @@ def read_weights(executable: Executable, cache: Cache) -> np.ndarray | None:
     return weights
 
 
+def fresh_weights(executable: Executable, cache: Cache) -> np.ndarray:
+    """Of an executable that has only just been built."""
+    if (weights := read_weights(executable, cache)) is None:
+        raise RuntimeError(f"the compiled weights vanished from the cache {cache.folder}")
+    return weights
+
+
 def page_aligned(size: int) -> np.ndarray:
     """Zeroed bytes."""
     memory = np.zeros(size + PAGE, np.uint8)

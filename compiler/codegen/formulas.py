@@ -7,7 +7,7 @@ from functools import partial
 
 from compiler.codegen.language import Val, constant, machine, maximum, minimum, select, unify
 from compiler.dtypes import FLOAT32, FLOATS
-from compiler.graph.formula import Formula
+from compiler.graph.formula import REAL_FUNCTIONS, Formula
 
 LOG2_E = math.log2(math.e)
 
@@ -70,7 +70,7 @@ COMBINE: dict[str, Callable[[Val, Val], Val]] = {
 
 OPERATIONS: dict[str, Callable[..., Val]] = {
     **COMBINE,
-    **{name: partial(_library, name) for name in ("ceil", "cos", "floor", "log", "pow", "rint", "sin", "sqrt")},
+    **{name: partial(_library, name) for name in (*REAL_FUNCTIONS, "fmod", "pow")},
     "abs": _abs,
     "and": operator.and_,
     "div": _divide,
@@ -82,6 +82,8 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "neg": operator.neg,
     "not": operator.invert,
     "or": operator.or_,
+    "shl": operator.lshift,
+    "shr": lambda a, b: a.binary(b, "ashr", "lshr"),
     "sub": operator.sub,
     "tanh": _tanh,
     "where": select,

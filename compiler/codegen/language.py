@@ -95,10 +95,10 @@ class Val:
             return [self]
         return [Val(builder().extract_element(self.llvm, ir.IntType(32)(i)), self.dtype) for i in range(self.lanes)]
 
-    def part(self, start: int, lanes: int) -> Val:
+    def part(self, start: int, lanes: int, step: int = 1) -> Val:
         if lanes == 1:
             return self.split()[start]
-        picks = llvm_type(INT32, lanes)(list(range(start, start + lanes)))
+        picks = llvm_type(INT32, lanes)(list(range(start, start + lanes * step, step)))
         return Val(builder().shuffle_vector(self.llvm, self.llvm, picks), self.dtype)
 
     def bits_as(self, dtype: np.dtype) -> Val:

@@ -243,6 +243,8 @@ def lookup_kernel(axis: int, table: View, indices: View, output: View, workers: 
         output.strides,
     ]
     views = [replace(v, shape=shape, strides=s or (0,)) for v, s in zip((table, indices, output), strides, strict=True)]
+    views = [view.transpose(views[-1].order) for view in views]  # so that vectors run along the output's memory
+    shape = views[-1].shape
     entries = replace(
         views[0], shape=(table.shape[axis], shape[-1]), strides=(table.strides[axis], views[0].strides[-1])
     )

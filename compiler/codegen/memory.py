@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, machine, select, vector
-from compiler.dtypes import BOOL, INT64, arithmetic
-
-BYTE = np.dtype(np.uint8)
+from compiler.dtypes import BOOL, INT64, UINT8, arithmetic
 
 
 @dataclass(frozen=True)
@@ -58,8 +56,8 @@ class Pointer:
         machine().prefetch(self.llvm)
 
     def or_else(self, is_valid: Val, other: Pointer) -> Pointer:
-        return Pointer(select(is_valid, Val(self.llvm, BYTE), Val(other.llvm, BYTE)).llvm, self.dtype)
+        return Pointer(select(is_valid, Val(self.llvm, UINT8), Val(other.llvm, UINT8)).llvm, self.dtype)
 
 
 def _stored(dtype: np.dtype) -> np.dtype:
-    return BYTE if dtype == BOOL else dtype
+    return UINT8 if dtype == BOOL else dtype

@@ -14,7 +14,6 @@ from compiler.codegen.language import Val
 from compiler.codegen.maps import lookup_kernel, map_kernel
 from compiler.codegen.operands import Workers
 from compiler.codegen.windows import slide_kernel
-from compiler.dtypes import FLOAT32
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Node, Value
 from compiler.graph.primitives import Concat, Conv, Gather, Map, Pool, Shape
@@ -116,7 +115,7 @@ def results_of(node: Node) -> tuple[Formula, list[View]]:
     views = [view_of(value).expand(node.output.shape) for value in (*node.extras, node.output)]
     if isinstance(node.op, Conv | Pool):
         views = [view.move_last(1) for view in views]
-    return node.epilogue or Formula.copy(FLOAT32), views
+    return node.epilogue or Formula.copy(node.output.dtype), views
 
 
 def _kind(node: Node) -> str:

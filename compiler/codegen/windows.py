@@ -19,7 +19,7 @@ from compiler.codegen.language import Index, Val, Var, as_index, constant, dot, 
 from compiler.codegen.maps import Row
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import Workers
-from compiler.dtypes import FLOAT32, identity
+from compiler.dtypes import identity, sum_type
 from compiler.graph.formula import Formula
 from compiler.graph.primitives import Window
 from compiler.graph.view import View
@@ -58,7 +58,8 @@ class Slide:
                 pixel.finish(span, self._combine(sample, corner, span))
 
     def _combine(self, sample: Val, corner: Sequence[Val], span: Span) -> Val:
-        total = Var(constant(identity(self.operation, FLOAT32), FLOAT32).spread(span.lanes))
+        dtype = sum_type(self.image.dtype)
+        total = Var(constant(identity(self.operation, dtype), dtype).spread(span.lanes))
         count = math.prod(self.window)
         taps: Iterable[Val] = map(as_index, range(count)) if count <= MAX_UNROLLED_TAPS else loop(0, count)
         for tap in taps:
@@ -66,9 +67,9 @@ class Slide:
             source = self.image + dot([sample, *at], self.image_strides)
             for coordinate, size in zip(at, self.image_sizes, strict=True):
                 source = source.or_else(coordinate.is_within(size), self.padding)
-            value = source.load(span)
+            value = source.load(span).to(dtype)
             if self.weights:
-                value = value * (self.weights + tap * self.channels.length).load(span)
+                value = value * (self.weights + tap * self.channels.length).load(span).to(dtype)
             total.set(COMBINE[self.operation](total.get(), value))
         return total.get()
 
@@ -84,7 +85,7 @@ def slide_kernel(
 ) -> Slide:
     """All views are channels last, the image's channels contiguous. `results` are the extras and the output."""
     *lines, width, channels = results[-1].shape
-    padding = np.full(channels, identity(operation, FLOAT32), image.dtype)
+    padding = np.full(channels, identity(operation, image.dtype), image.dtype)
     row = Row.of([image, *results], workers)
     run_length = 64 if workers.job_size > workers.lanes else 1
     return Slide(

@@ -7,6 +7,9 @@ image, a row is an output pixel and a run is a line of its window, so no im2col 
 
 A tile of `heights[0]` x `vectors` sums stays in registers: it fills them, but for one row of `b` and one element of
 `a`. `b` is read in panels as wide as a tile; a constant `b` is packed so that each panel is contiguous.
+
+Integers are multiplied two steps of `k` at a time, as x86 does in one instruction. Their `b` is always packed, with
+each pair side by side and a zero to end a run of odd length, so what `a` holds beyond that run does not count.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ from compiler.codegen.kernel import Size, Stage
 from compiler.codegen.language import Index, Val, Var, builder, constant, llvm_type, loop, minimum, select, stack, when
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import spans
-from compiler.dtypes import FLOAT32, INT64
+from compiler.dtypes import FLOAT32, INT32, INT64, LEVELS, sum_type
 
 MAX_BLOCK_ROWS = 256  # of partial sums that wait on the stack between passes
 CACHE_LINE = 64
@@ -92,28 +95,28 @@ class Gemm:
         for height, lower in zip(self.heights, (*self.heights[1:], 0), strict=True):
             with when((count <= height) & (count > lower)):
                 rows = [a + self.row_offsets[row + minimum(count - 1, i)] for i in range(height)]
-                self._tile(Pointer.at(tile, FLOAT32), rows, b, run, stop, turn)
+                self._tile(Pointer.at(tile, sum_type(a.dtype)), rows, b, run, stop, turn)
 
     def _tile(self, saved: Pointer, rows: list[Pointer], b: Pointer, first: Val, stop: Val, turn: Val) -> None:
         cells = [Span(i * self.lanes, self.lanes) for i in range(len(rows) * self.vectors)]
-        sums = [Var(constant(0, FLOAT32).spread(self.lanes)) for _ in cells]
+        sums = [Var(constant(0, saved.dtype).spread(self.lanes)) for _ in cells]
         with when(first > 0):
             for total, cell in zip(sums, cells, strict=True):
                 total.set(saved.load(cell))
         # The first tiles of a block fetch the next pass's weights from memory, each one line of every row.
-        line = CACHE_LINE // b.dtype.itemsize
-        ahead = select(turn * line < self.width, self.pass_size + turn * line, 0)
+        line, step = CACHE_LINE // b.dtype.itemsize, 2 if self.a.dtype == LEVELS else 1
+        ahead = select(turn * line < self.width * step, self.pass_size + turn * line, 0)
         for run in loop(first, stop):
             offset, depth, length = (self.runs[run * 3 + i] for i in range(3))
             starts, panel = [row + offset for row in rows], b + depth * self.b_row_stride
-            for k in loop(0, length):
+            for k in loop(0, length, step):
                 b_row = panel + k * self.b_row_stride
-                weights = [b_row.load(cell) for cell in cells[: self.vectors]]
+                weights = [b_row.load(Span(i * self.lanes * step, self.lanes * step)) for i in range(self.vectors)]
                 (b_row + ahead).prefetch()
                 for i, start in enumerate(starts):
-                    x = start[k]
+                    x = start.load(Span(k, step))
                     for weight, total in zip(weights, sums[i * self.vectors :], strict=False):
-                        total.set(x * weight + total.get())
+                        total.set((x * weight if step == 1 else _paired_products(x, weight)) + total.get())
         for total, cell in zip(sums, cells, strict=True):
             saved.store(cell, total.get())
 
@@ -131,6 +134,13 @@ class Gemm:
         top = self.batches[batch * 4 + 2] + row
         width = minimum(self.columns - panel * self.width, self.width)
         for i in loop(0, count):
-            here, sums = self.epilogue.row(top + i), Pointer.at(tile, FLOAT32) + i * self.width
+            here, sums = self.epilogue.row(top + i), Pointer.at(tile, sum_type(self.a.dtype)) + i * self.width
             for span in spans(0, width, self.lanes, self.ragged):
                 here.finish(Span(left + span.start, span.lanes, span.count), sums.load(Span(span.start, span.lanes)))
+
+
+def _paired_products(pair: Val, weights: Val) -> Val:
+    """Two levels times each two neighbouring weights, summed: the form in which LLVM recognises `pmaddwd`."""
+    lanes = weights.lanes // 2
+    products = pair.bits_as(INT32).spread(lanes).bits_as(LEVELS).to(INT32) * weights.to(LEVELS).to(INT32)
+    return products.part(0, lanes, 2) + products.part(1, lanes, 2)

@@ -18,6 +18,7 @@ EXP2 = (
     0.693146978,
     1,
 )  # minimax on [-0.5, 0.5], highest power first
+INTRINSICS = ("ceil", "copysign", "cos", "exp", "fabs", "floor", "fma", "log", "pow", "rint", "sin", "sqrt")
 I32 = ir.IntType(32)
 
 
@@ -74,8 +75,9 @@ class CpuMachine:
 
     def math(self, name: str, *args: Val) -> Val:
         x = args[0]
-        if name in ("erf", "tanh"):  # only for float64
-            return vector([Val(call(name, lane.llvm.type, lane.llvm), x.dtype) for lane in x.split()])
+        if name not in INTRINSICS:
+            function, lanes = name + "f" * (x.dtype == FLOAT32), zip(*(arg.split() for arg in args), strict=True)
+            return vector([Val(call(function, llvm_type(x.dtype), *(v.llvm for v in lane)), x.dtype) for lane in lanes])
         return Val(call(f"llvm.{name}.{_suffix(x.llvm.type)}", x.llvm.type, *(arg.llvm for arg in args)), x.dtype)
 
     def exchange(self, x: Val, distance: int) -> Val:

@@ -34,7 +34,8 @@ class Runtime:
         if missing := [f[1:] for f in target.features.split(",") if f.startswith("+") and not host.get(f[1:])]:
             raise RuntimeError(f"this processor cannot run code for {target.arch}: it lacks {', '.join(missing)}")
         self._weights, self._arena = weights, page_aligned(executable.arena_bytes)
-        self._linker = llvm.create_lljit_compiler()
+        # The older linker maps code and constants separately, and aborts if they land over 2 GiB apart.
+        self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         self._libraries = {
             name: llvm.JITLibraryBuilder()
             .add_object_img(code)

@@ -16,8 +16,8 @@ from compiler.codegen.products import Batches, window_corners, zero_padded
 from compiler.codegen.schedule import Jobs, Schedule, results_of, view_of
 from compiler.cpu.gemm import MAX_BLOCK_ROWS, Gemm
 from compiler.cpu.walker import Walker
-from compiler.dtypes import FLOAT32
-from compiler.graph.graph import Node
+from compiler.dtypes import FLOAT32, LEVELS
+from compiler.graph.graph import Node, Value
 from compiler.graph.primitives import Conv
 from compiler.graph.view import View
 from compiler.target import Target
@@ -58,6 +58,7 @@ class TargetSchedule(Schedule):
         self.registers = 32 if "+avx512f" in features or "+neon" in features else 16
         self.workers = Workers(self.lanes, masks=True, team=1, job_size=JOB_SIZE)
         self.walker = Walker(*sizes([0] * len(fields(Walker))))
+        self._packed: dict[Value, Panels] = {}  # each step of a recurrence reads the same weights
 
     def deal(self, body: Jobs) -> Kernel:
         return EachJob(body)
@@ -72,11 +73,14 @@ class TargetSchedule(Schedule):
 
     def _matmul(self, node: Node) -> Gemm:
         left, right = node.inputs
-        a = view_of(left)
-        if a.dtype != FLOAT32 or not a.has_contiguous_rows:
-            a = self.padded_copy(a, FLOAT32, a.shape)
+        a, dtype = view_of(left), _operand_type(left)
+        if a.dtype != dtype or not a.has_contiguous_rows:
+            a = self.padded_copy(a, dtype, a.shape)
         width = self._panel_width(right.shape[-1])
-        b = _pack(right.data, width) if right.data is not None else self._in_place(view_of(right), width)
+        if right.data is not None:
+            b = self._packed[right] = self._packed.get(right) or _pack(right.data, width)
+        else:
+            b = (self._paired if dtype == LEVELS else self._in_place)(view_of(right), width)
         batches = Batches.of_matmul(a, b.view.axes(None, -3), node.output.shape)
         return self._gemm(node, batches, np.zeros(1, np.int64), a.shape[-1], b, right.shape[-1])
 
@@ -87,16 +91,18 @@ class TargetSchedule(Schedule):
         axes = zip(stops, window.sizes, window.strides, window.dilations, window.pads, image.shape[1:-1], strict=True)
         reach = [max((stop - 1) * step + (k - 1) * d + 1, pad + size) for stop, k, step, d, pad, size in axes]
         padded = (image.shape[0], *reach, image.shape[-1])
-        if padded != image.shape or image.dtype != FLOAT32 or not image.has_contiguous_rows:
-            image = self.padded_copy(image, FLOAT32, padded, (0, *window.pads, 0))
+        dtype = _operand_type(node.inputs[0])
+        if padded != image.shape or image.dtype != dtype or not image.has_contiguous_rows:
+            image = self.padded_copy(image, dtype, padded, (0, *window.pads, 0))
 
         filters, channels = len(weights) // op.groups, weights.shape[1]
-        matrices = np.moveaxis(weights, 1, -1).reshape(op.groups, filters, -1).transpose(0, 2, 1)
-        b = _pack(matrices, self._panel_width(filters))
         taps = image.axes(1, -1).slice([0] * len(stops), window.sizes, window.dilations)
         length = channels
         if taps.strides[-1] == channels:  # a line of the window is one run
             taps, length = taps.axes(None, -1), channels * window.sizes[-1]
+        by_run = np.moveaxis(weights, 1, -1).reshape(op.groups, filters, -1, length)
+        matrices = zero_padded(by_run, -1, _depth_step(dtype)).reshape(op.groups, filters, -1).transpose(0, 2, 1)
+        b = _pack(matrices, self._panel_width(filters))
         corners = window_corners(image, stops, window.strides)
         batches = Batches.of_groups(corners, op.groups, channels, b.view.strides[0], filters)
         return self._gemm(node, batches, taps.offsets(), length, b, filters)
@@ -113,12 +119,27 @@ class TargetSchedule(Schedule):
         shape = (*b.shape[:-2], -(-b.shape[-1] // width), b.shape[-2], width)
         return Panels(replace(b, shape=shape, strides=(*b.strides[:-2], width, b.strides[-2], 1)), is_packed=False)
 
+    def _paired(self, b: View, width: int) -> Panels:
+        """Integers that the model computes, packed at run time."""
+        *batch, depth, columns = b.shape
+        pairs, panels, rank = -(-depth // 2), -(-columns // width), len(batch)
+        padded = self.padded_copy(b, LEVELS, (*batch, pairs * 2, panels * width)).reshape(
+            (*batch, pairs, 2, panels, width)
+        )
+        assert padded
+        turned = padded.transpose([*range(rank), rank + 2, rank, rank + 3, rank + 1])
+        packed = self.padded_copy(turned, LEVELS, turned.shape).reshape((*batch, panels, pairs * 2, width))
+        assert packed
+        return Panels(packed, is_packed=True)
+
     def _gemm(self, node: Node, batches: Batches, taps: np.ndarray, length: int, b: Panels, columns: int) -> Gemm:
         """Each row of the left operand is `length` elements at each of `taps`."""
         panels, _, width = b.view.shape[-3:]
         rows, vectors = batches.rows.size, width // self.lanes
         heights = (1,) if rows == 1 else (6, 4, 2) if vectors > self.registers // 16 else (8, 4, 2)
-        piece = -(-length // math.ceil(length / PASS_DEPTH))
+        step = _depth_step(batches.rows.dtype)
+        length += -length % step
+        piece = -(-length // (math.ceil(length / PASS_DEPTH) * step)) * step
         runs = [
             (tap + start, i * length + start, min(piece, length - start))
             for i, tap in enumerate(taps)
@@ -152,10 +173,22 @@ class TargetSchedule(Schedule):
         )
 
 
+def _operand_type(left: Value) -> np.dtype:
+    return LEVELS if left.dtype == LEVELS else FLOAT32
+
+
+def _depth_step(dtype: np.dtype) -> int:
+    return 2 if dtype == LEVELS else 1
+
+
 def _pack(matrices: np.ndarray, width: int) -> Panels:
     """[..., k, n] becomes [..., n / width, k, width]. The bytes are only moved when the weights are written."""
-    padded = zero_padded(matrices, -1, width)
-    packed = padded.reshape(*padded.shape[:-1], -1, width).swapaxes(-2, -3)
-    view = View.dense(packed.shape, packed.dtype)
-    view.buffer.data = packed
+    step = _depth_step(matrices.dtype)
+    if matrices.dtype == LEVELS and np.array_equal(narrow := matrices.astype(np.int8), matrices):
+        matrices = narrow
+    padded = zero_padded(zero_padded(matrices, -1, width), -2, step)
+    *batch, depth, columns = padded.shape
+    split = padded.reshape(*batch, depth // step, step, columns // width, width)
+    view = View.dense((*batch, columns // width, depth, width), padded.dtype)
+    view.buffer.data = np.moveaxis(split, (-2, -3), (-4, -1))
     return Panels(view, is_packed=True)

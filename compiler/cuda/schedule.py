@@ -20,7 +20,7 @@ from compiler.cuda.fragments import GROUP, Results, shuffled
 from compiler.cuda.mma import CHUNKS, ROW_BYTES, MmaGemm, Taps
 from compiler.cuda.ptx import CHUNK, WARP
 from compiler.cuda.wgmma import WgmmaGemm, Windows
-from compiler.dtypes import FLOAT32, HALVES
+from compiler.dtypes import FLOAT16, FLOAT32, HALVES, LEVELS
 from compiler.executable import Grid, Tiling
 from compiler.graph.graph import Node, Value
 from compiler.graph.primitives import Attention, Conv, Window
@@ -72,6 +72,8 @@ class TargetSchedule(Schedule):
 
     def _operand_type(self, node: Node) -> np.dtype:
         """Both operands are converted to 16 bits if one has them, or if that is the precision asked for."""
+        if node.inputs[0].dtype == LEVELS:
+            return FLOAT16
         return next((value.dtype for value in node.inputs[:2] if value.dtype in HALVES), self.target.dtype)
 
     def _has_wgmma(self, dtype: np.dtype) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from compiler.dtypes import FLOATS, identity
-from compiler.graph.primitives import Concat, Expand, Gather, Map, Primitive, Reshape, Shape, Slice, Transpose
+from compiler.dtypes import FLOATS, arithmetic, identity
+from compiler.graph.formula import REAL_FUNCTIONS
+from compiler.graph.primitives import Concat, Expand, Gather, Map, MatMul, Primitive, Reshape, Shape, Slice, Transpose
 
-Foldable = Reshape | Transpose | Slice | Expand | Map | Gather | Concat
+Foldable = Reshape | Transpose | Slice | Expand | Map | Gather | Concat | MatMul
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -17,19 +18,16 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 OPERATIONS: dict[str, Any] = {
+    **{name: getattr(np, name) for name in REAL_FUNCTIONS if name != "erf"},
     "abs": np.abs,
     "add": np.add,
     "and": np.bitwise_and,
     "cast": np.asarray,
-    "ceil": np.ceil,
-    "cos": np.cos,
     "div": _divide,
     "eq": np.equal,
     "erf": np.vectorize(math.erf, otypes=[float]),
-    "exp": np.exp,
-    "floor": np.floor,
+    "fmod": np.fmod,
     "le": np.less_equal,
-    "log": np.log,
     "lt": np.less,
     "max": np.maximum,
     "min": np.minimum,
@@ -38,11 +36,9 @@ OPERATIONS: dict[str, Any] = {
     "not": np.invert,
     "or": np.bitwise_or,
     "pow": np.power,
-    "rint": np.rint,
-    "sin": np.sin,
-    "sqrt": np.sqrt,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
     "sub": np.subtract,
-    "tanh": np.tanh,
     "where": np.where,
     "xor": np.bitwise_xor,
 }
@@ -64,6 +60,8 @@ def evaluate(op: Primitive, inputs: Sequence[np.ndarray], shape: Shape, dtype: n
             return np.asarray(np.take(inputs[0], inputs[1], axis))
         case Concat(axis):
             return np.concatenate(inputs, axis)
+        case MatMul():
+            return np.matmul(*(x.astype(arithmetic(dtype)) for x in inputs)).astype(dtype)
         case Map():
             with np.errstate(all="ignore"):
                 return np.broadcast_to(_evaluate_map(op, inputs).astype(dtype), shape)
@@ -83,7 +81,7 @@ def _evaluate_map(op: Map, inputs: Sequence[np.ndarray]) -> np.ndarray:
             operation = step.op.removeprefix("reduce_")
             reduce: Callable[..., np.ndarray] = OPERATIONS[operation].reduce
             spread = np.broadcast_to(args[0], op.space)
-            result = reduce(spread, op.axes, keepdims=True, initial=identity(operation, step.dtype))
+            result = reduce(spread, op.axes, step.dtype, keepdims=True, initial=identity(operation, step.dtype))
         else:
             result = OPERATIONS[step.op](*args)
         values.append(np.asarray(result).astype(step.dtype, copy=False))

@@ -12,9 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler.dtypes import BOOL, FLOAT32, arithmetic
+from compiler.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, arithmetic
 
 COMPARISONS = ("eq", "lt", "le")
+REAL_FUNCTIONS = (  # of one floating-point number, by their names in C
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor"),
+    *("log", "log1p", "rint", "sin", "sinh", "sqrt", "tan", "tanh"),
+)
+BIT_OPERATIONS = ("and", "not", "or", "shl", "shr", "xor")
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,23 @@ class Term:
         args = (self, *map(self.like, others))
         if any(arg.dtype != self.dtype for arg in args):
             raise ValueError(f"its inputs have different types: {', '.join(str(arg.dtype) for arg in args)}")
+        if op in (BIT_OPERATIONS if self.dtype in FLOATS else REAL_FUNCTIONS):
+            raise NotImplementedError(f"{self.dtype} inputs")
         return Term(op, BOOL if op in COMPARISONS else self.dtype, args)
 
     def cast(self, dtype: np.dtype) -> Term:
         return self if self.dtype == arithmetic(dtype) else Term("cast", arithmetic(dtype), (self,))
+
+    def clamp(self, low: float, high: float) -> Term:
+        return self.apply("max", low).apply("min", high)
+
+    def saturate(self, dtype: np.dtype) -> Term:
+        """The nearest value of an integer type."""
+        return self.apply("rint").clamp(np.iinfo(dtype).min, np.iinfo(dtype).max).cast(dtype)
+
+    def scaled(self, factor: float) -> Term:
+        """Times a factor that need not be whole, even if this is an integer."""
+        return self * factor if self.dtype in FLOATS else (self.cast(FLOAT64) * factor).cast(self.dtype)
 
     def reduce(self, operation: str) -> Term:
         """Combine by `add`, `mul`, `max` or `min` along the axes of the node that holds the formula."""
@@ -76,6 +94,9 @@ class Term:
 
     def __neg__(self) -> Term:
         return self.apply("neg")
+
+    def __and__(self, other: Term) -> Term:
+        return self.apply("and", other)
 
     def __lt__(self, other: Term | float) -> Term:
         return self.apply("lt", other)
@@ -123,10 +144,7 @@ class Formula:
         terms: list[Term] = []
         for step in self.instructions:
             args = tuple(terms[i] for i in step.args)
-            if step.op == "erf" and args[0].op == "div" and _is_reciprocal_safe(args[0].args[1]):
-                # GELU as exporters spell it. A division is slow, and erf hides the last bit that this changes.
-                args = (args[0].args[0] * (1 / args[0].args[1].value),)
-            terms.append(inputs[int(step.value)] if step.op == "input" else Term(step.op, step.dtype, args, step.value))
+            terms.append(inputs[int(step.value)] if step.op == "input" else _improved(step, args))
         return terms[-1]
 
     @property
@@ -137,3 +155,22 @@ class Formula:
 def softmax(x: Term) -> Term:
     weight = (x - x.reduce("max")).apply("exp")
     return weight * (1 / weight.reduce("add"))
+
+
+def log_of_exponentials(shifted: Term) -> Term:
+    """log(sum(exp(shifted))), whose largest term is 1. Leaving that out of the sum keeps the tiny ones."""
+    is_largest = shifted.apply("eq", 0)
+    others = is_largest.where(shifted.like(0), shifted.apply("exp")).reduce("add")
+    return (is_largest.cast(shifted.dtype).reduce("add") - 1 + others).apply("log1p")
+
+
+def _improved(step: Instruction, args: tuple[Term, ...]) -> Term:
+    """The instruction on these terms, or a better form of what fusion has brought together."""
+    match step.op, args:
+        case "erf", [Term("div", _, [x, divisor])] if _is_reciprocal_safe(divisor):
+            # GELU as exporters spell it. A division is slow, and erf hides the last bit that this changes.
+            return (x * (1 / divisor.value)).apply("erf")
+        case "log", [Term("reduce_add", _, [Term("exp", _, [Term("sub", _, [x, Term("reduce_max", _, [y])]) as gap])])]:
+            if x is y:
+                return log_of_exponentials(gap)
+    return Term(step.op, step.dtype, args, step.value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class Value:
     data: np.ndarray | None = None
     name: str = ""  # in the ONNX file, if it has one there
     view: View | None = None
+    levels: Levels | None = None  # if the model dequantises it from 8 bits
 
     @staticmethod
     def of(data: np.ndarray) -> Value:
@@ -35,6 +36,21 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+class Levels(NamedTuple):
+    """A tensor as integers, and the scale that they are multiplied by, which has their rank."""
+
+    values: Value
+    scale: np.ndarray
+
+
+class Observed(NamedTuple):
+    """What calibration saw of a layer's input."""
+
+    low: float
+    high: float
+    means: np.ndarray  # along the axis that the layer sums over
 
 
 class Origin(NamedTuple):
@@ -54,6 +70,7 @@ class Node:
     origins: frozenset[Origin]  # what it stands for
     epilogue: Formula | None = None
     extras: list[Value] = field(default_factory=list)
+    observed: Observed | None = None
 
     @property
     def reads(self) -> list[Value]:
@@ -101,6 +118,17 @@ class Graph:
             if isinstance(node.op, ViewPrimitive):
                 roots[node.output] = roots.get(node.inputs[0], node.inputs[0])
         return roots
+
+    def copy(self, outputs: dict[str, Value]) -> Graph:
+        """A twin with other outputs, which passes can change without touching this one."""
+        values = [*self.inputs.values(), *(value for node in self.nodes for value in (*node.reads, node.output))]
+        twin = {value: replace(value, levels=None) for value in values}.__getitem__
+        nodes = [
+            replace(node, inputs=[*map(twin, node.inputs)], output=twin(node.output), extras=[*map(twin, node.extras)])
+            for node in self.nodes
+        ]
+        inputs, outputs = ({name: twin(value) for name, value in ports.items()} for ports in (self.inputs, outputs))
+        return Graph(inputs, outputs, nodes)
 
     def remove(self, nodes: set[Node]) -> None:
         self.nodes = [node for node in self.nodes if node not in nodes]

@@ -57,7 +57,10 @@ class Concat:
 
 @dataclass(frozen=True)
 class MatMul:
-    """[..., m, k] times [..., k, n]; the leading axes broadcast."""
+    """[..., m, k] times [..., k, n]; the leading axes broadcast.
+
+    Here and in a convolution, the operands are both floats, or both `LEVELS` with an int32 result.
+    """
 
 
 @dataclass(frozen=True)

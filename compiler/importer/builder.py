@@ -1,14 +1,14 @@
 """What an operator's function builds with. Shapes are checked here, because kernels trust them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from compiler.dtypes import FLOAT32, HALVES, INTEGERS, arithmetic
+from compiler.dtypes import FLOAT32, HALVES, INT32, INTEGERS, LEVELS, arithmetic
 from compiler.graph.evaluate import Foldable, evaluate
 from compiler.graph.formula import Formula, Term, literal
-from compiler.graph.graph import Node, Origin, Value
+from compiler.graph.graph import Levels, Node, Origin, Value
 from compiler.graph.primitives import (
     Concat,
     Expand,
@@ -24,11 +24,27 @@ from compiler.graph.primitives import (
 
 MAX_ELEMENTS = 2**31 - 1  # GPU kernels index a tensor with 32 bits
 MAX_RANK = 16
+MAX_STEPS = 4096  # of a loop or recurrence, which is unrolled
 
 
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
+
+
+def require_choice(name: str, given: object, choices: Collection[object]) -> None:
+    require(given in choices, f"{name}={given!r} is none of {', '.join(map(repr, choices))}")
+
+
+def check_steps(count: int) -> None:
+    if count > MAX_STEPS:
+        raise NotImplementedError(f"over the limit of {MAX_STEPS:,} steps")
+
+
+def check_indices(indices: Value, size: int) -> None:
+    require(indices.dtype in INTEGERS, f"its indices are {indices.dtype}")
+    if indices.data is not None:
+        require(np.all((-size <= indices.data) & (indices.data < size)), f"an index is outside {size} rows")
 
 
 def check_shape(shape: Shape) -> None:
@@ -44,14 +60,20 @@ def normal_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def positions(shape: Sequence[int], axis: int) -> Value:
+    """Each element's coordinate along one axis of a shape, with size 1 along the others."""
+    check_shape((shape[axis],))
+    return Value.of(np.arange(shape[axis]).reshape([size if i == axis else 1 for i, size in enumerate(shape)]))
+
+
 class Builder:
     """Collects nodes. A primitive whose inputs are all constants is worked out at once."""
 
-    def __init__(self, opset: int, inputs: dict[str, Value]) -> None:
-        self.opset = opset
+    def __init__(self, inputs: dict[str, Value]) -> None:
         self.nodes: list[Node] = []
-        self.origin = Origin(0, "")  # the ONNX node being lowered
-        self.output_count = 1  # and the number of its outputs
+        self.origin = Origin(0, "")  # the ONNX node being lowered,
+        self.output_count = 1  # the number of its outputs,
+        self.opset = 0  # and its opset
         self._sources = {value: frozenset([name]) for name, value in inputs.items()}
 
     def emit(self, op: Primitive, inputs: Sequence[Value], shape: Sequence[int], dtype: np.dtype) -> Value:
@@ -63,7 +85,10 @@ class Builder:
         if len(known) == len(inputs) and isinstance(op, Foldable):
             return Value.of(evaluate(op, known, shape, dtype))
         if any(value.size == 0 for value in inputs):
-            raise NotImplementedError("an empty input")
+            if not isinstance(op, Map | MatMul):
+                raise NotImplementedError("an empty input")
+            # A sum of nothing, which no input's contents can change.
+            return Value.of(evaluate(op, [np.zeros(value.shape, value.dtype) for value in inputs], shape, dtype))
         output = Value(shape, dtype)
         self.nodes.append(Node(op, list(inputs), output, frozenset([self.origin])))
         self._sources[output] = frozenset().union(*(self._sources.get(value, ()) for value in inputs))
@@ -82,6 +107,10 @@ class Builder:
         """A list that older opsets give as an attribute and newer ones as an input."""
         return [int(i) for i in (self.known(value, role).ravel() if isinstance(value, Value) else value)]
 
+    def integer(self, value: Value, role: str) -> int:
+        require(value.size == 1, f"its {role} is not one number")
+        return self.integers(value, role)[0]
+
     def map(
         self,
         function: Callable[..., Term],
@@ -92,6 +121,7 @@ class Builder:
     ) -> Value:
         """`function` at every point. Its reductions run along `axes`; a `reduced` output has size 1 there."""
         space = np.broadcast_shapes(*(value.shape for value in inputs))
+        check_shape(space)
         # Scalars become literals of the formula, so that passes and code generation can see them.
         scalars = {value: value.data.item() for value in inputs if value.data is not None and value.size == 1}
         tensors = list(dict.fromkeys(value for value in inputs if value not in scalars))
@@ -107,13 +137,45 @@ class Builder:
         shape = [1 if reduced and axis in axes else size for axis, size in enumerate(space)]
         return self.emit(Map(formula, space, tuple(sorted(axes))), tensors, shape, dtype)
 
+    def reduce(
+        self,
+        function: Callable[..., Term],
+        *inputs: Value,
+        axes: Sequence[int],
+        keep: bool = False,
+        dtype: np.dtype | None = None,
+    ) -> Value:
+        """A map with one result along `axes`, which stay with size 1 if `keep`."""
+        if not axes:  # each element is reduced alone
+            columns = [self.reshape(x, (*x.shape, 1)) for x in inputs]
+            return self.reduce(function, *columns, axes=[max(x.rank for x in inputs)], dtype=dtype)
+        result = self.map(function, *inputs, dtype=dtype, axes=axes, reduced=True)
+        return result if keep else self.reshape(result, [n for axis, n in enumerate(result.shape) if axis not in axes])
+
+    def cast(self, x: Value, dtype: np.dtype) -> Value:
+        return x if x.dtype == dtype else self.map(lambda x: x.cast(dtype), x, dtype=dtype)
+
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         require(math.prod(shape) == x.size, f"the shape {x.shape} cannot become {tuple(shape)}")
         return x if tuple(shape) == x.shape else self.emit(Reshape(), [x], shape, x.dtype)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         require(sorted(order) == list(range(x.rank)), f"{list(order)} is not an order of {x.rank} axes")
-        return self.emit(Transpose(tuple(order)), [x], [x.shape[axis] for axis in order], x.dtype)
+        if list(order) == sorted(order):
+            return x
+        result = self.emit(Transpose(tuple(order)), [x], [x.shape[axis] for axis in order], x.dtype)
+        if x.levels and x.data is not None:
+            result.levels = Levels(self.transpose(x.levels.values, order), x.levels.scale.transpose(order))
+        return result
+
+    def move(self, x: Value, axis: int, destination: int) -> Value:
+        order = list(range(x.rank))
+        order.insert(normal_axis(destination, x.rank), order.pop(normal_axis(axis, x.rank)))
+        return self.transpose(x, order)
+
+    def along(self, vector: Value, axis: int, x: Value) -> Value:
+        """A vector with one element for each position of an axis of `x`, shaped to broadcast against it."""
+        return self.reshape(vector, [x.shape[axis]] + [1] * (x.rank - axis - 1))
 
     def expand(self, x: Value, shape: Sequence[int]) -> Value:
         shape = np.broadcast_shapes(x.shape, tuple(shape))
@@ -123,7 +185,28 @@ class Builder:
         """Keep the picked positions of some axes, and all of the others."""
         ranges = [picks.get(axis, range(size)) for axis, size in enumerate(x.shape)]
         op = Slice(tuple(r.start for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges))
-        return self.emit(op, [x], [len(r) for r in ranges], x.dtype)
+        is_whole = ranges == [*map(range, x.shape)]
+        return x if is_whole else self.emit(op, [x], [len(r) for r in ranges], x.dtype)
+
+    def pick(self, x: Value, axis: int, index: int) -> Value:
+        """One position of an axis, without that axis."""
+        return self.gather(x, Value.of(np.array(index)), normal_axis(axis, x.rank))
+
+    def pad(self, x: Value, axis: int, before: int, after: int, fill: Value | float) -> Value:
+        """A negative amount cuts instead."""
+        length = x.shape[axis] + before + after
+        require(length >= 0, f"pads of {before} and {after} leave less than nothing of {x.shape}")
+        kept = self.slice(x, {axis: range(max(-before, 0), x.shape[axis] + min(after, 0))})
+        filler = fill if isinstance(fill, Value) else Value.of(np.array(fill, x.dtype))
+        first = min(max(before, 0), length)
+        head, tail = (
+            self.expand(filler, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
+            for size in (first, length - first - kept.shape[axis])
+        )
+        return self.concat([head, kept, tail], axis)
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.concat([self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         kinds = {(part.dtype, part.shape[:axis], part.shape[axis + 1 :], part.rank) for part in parts}
@@ -135,25 +218,23 @@ class Builder:
 
     def gather(self, table: Value, indices: Value, axis: int) -> Value:
         size = table.shape[axis]
-        require(indices.dtype in INTEGERS, f"its indices are {indices.dtype}")
+        check_indices(indices, size)
         shape = table.shape[:axis] + indices.shape + table.shape[axis + 1 :]
-        if indices.data is not None:
-            require(np.all((-size <= indices.data) & (indices.data < size)), f"an index is outside {size} rows")
-            if indices.size == 1:
-                index = int(indices.data.item()) % size
-                return self.reshape(self.slice(table, {axis: range(index, index + 1)}), shape)
+        if indices.data is not None and indices.size == 1:
+            index = int(indices.data.item()) % size
+            return self.reshape(self.slice(table, {axis: range(index, index + 1)}), shape)
         return self.emit(Gather(axis), [table, indices], shape, table.dtype)
 
     def matmul(self, a: Value, b: Value) -> Value:
         require(a.shape[-1] == b.shape[-2], f"the shapes {a.shape} and {b.shape} cannot be multiplied")
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        return self.emit(MatMul(), [a, b], (*batch, a.shape[-2], b.shape[-1]), layer_dtype(a, b))
+        if (dtype := product_dtype(a, b)) is not None:
+            return self.emit(MatMul(), [a, b], (*batch, a.shape[-2], b.shape[-1]), dtype)
+        rows, columns = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+        return self.reduce(lambda a, b: (a * b).reduce("add"), rows, columns, axes=[len(batch) + 1])
 
 
-def layer_dtype(*inputs: Value) -> np.dtype:
-    """The one type of the inputs of a matrix product, convolution or pool."""
-    dtype = inputs[0].dtype
-    require(all(value.dtype == dtype for value in inputs), "its inputs have different types")
-    if dtype not in (FLOAT32, *HALVES):
-        raise NotImplementedError(f"{dtype} inputs")
-    return dtype
+def product_dtype(a: Value, b: Value) -> np.dtype | None:
+    """The type of the matrix kernels' result for these operands; None if there is no such kernel."""
+    require(a.dtype == b.dtype, "its inputs have different types")
+    return INT32 if a.dtype == LEVELS else a.dtype if a.dtype in (FLOAT32, *HALVES) else None

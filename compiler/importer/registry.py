@@ -4,24 +4,36 @@ An operator is a function of the builder, its inputs by position and its attribu
 the function does not name is refused, so none can be ignored by accident.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir
 
 from compiler.dtypes import SUPPORTED
+from compiler.graph.formula import Term
 from compiler.graph.graph import Value
 
+Integers = Sequence[int]
+Body = Callable[..., list[Value]]  # an attribute that holds a graph: lowers it for these inputs
 Lowering = Callable[..., Value | Sequence[Value]]
 OPERATORS: dict[str, Lowering] = {}
 
 
-def operator(name: str) -> Callable[[Lowering], Lowering]:
+def operator(*names: str) -> Callable[[Lowering], Lowering]:
     def register(function: Lowering) -> Lowering:
-        OPERATORS[name] = function
+        OPERATORS.update(dict.fromkeys(names, function))
         return function
 
     return register
+
+
+def formulas(table: Mapping[str, Callable[..., Term]]) -> None:
+    """Register operators that are one elementwise formula each, with no attributes."""
+
+    def plain(function: Callable[..., Term]) -> Lowering:
+        return lambda b, *inputs: b.map(function, *inputs)
+
+    OPERATORS.update({name: plain(function) for name, function in table.items()})
 
 
 def element_type(code: int) -> np.dtype:

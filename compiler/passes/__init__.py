@@ -11,6 +11,8 @@ from compiler.passes.fold_batch_norm import fold_batch_norm
 from compiler.passes.fuse_attention import fuse_attention
 from compiler.passes.fuse_epilogues import fuse_epilogues
 from compiler.passes.fuse_maps import fuse_elementwise, fuse_reductions
+from compiler.passes.integer_products import fuse_dequantisation, quantise
+from compiler.passes.split_integer_sums import split_integer_sums
 from compiler.target import Target
 
 
@@ -24,8 +26,11 @@ class Pass:
 
 
 PASSES = [
+    Pass("split_integer_sums", split_integer_sums, required=True),
+    Pass("fuse_dequantisation", fuse_dequantisation),
     Pass("drop_unused", drop_unused, required=True),
     Pass("fold_batch_norm", fold_batch_norm),
+    Pass("quantise", quantise, required=True),
     Pass("fuse_elementwise", fuse_elementwise),
     Pass("fuse_epilogues", fuse_epilogues),
     Pass("fuse_attention", fuse_attention),

@@ -6,7 +6,7 @@ types. So do biases, statistics and masks: they are small, and a mask of -3e38 d
 
 import numpy as np
 
-from compiler.dtypes import FLOAT32, HALVES
+from compiler.dtypes import FLOAT16, FLOAT32, HALVES, LEVELS
 from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import Attention, Gather, Map, Product
 from compiler.target import Target
@@ -20,12 +20,15 @@ def choose_precision(graph: Graph, target: Target) -> None:
         chosen, dtype = {node.output for node in graph.nodes if node.output.dtype in HALVES}, FLOAT32
     else:
         chosen, dtype = {value for value in _activations(graph, roots) if value.dtype == FLOAT32}, target.dtype
+    levels = {roots.get(x, x) for node in graph.nodes for x in _operands(node) if x.dtype == LEVELS}
     interface = {roots.get(value, value) for value in (*graph.inputs.values(), *graph.outputs.values())}
     for node in graph.nodes:
         if node.output in roots:
             node.output.dtype = roots[node.output].dtype
         elif node.output in chosen and node.output not in interface:
             node.output.dtype = dtype
+        elif node.output in levels and target.has_half_arithmetic:
+            node.output.dtype = FLOAT16  # which holds every level exactly, and is what the tensor cores take
 
 
 def _operands(node: Node) -> list[Value]:

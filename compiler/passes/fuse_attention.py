@@ -3,7 +3,7 @@
 Assumes that the scaling and the mask are already the first product's epilogue, so any kind of mask will do.
 """
 
-from compiler.dtypes import FLOAT32
+from compiler.dtypes import FLOAT32, FLOATS
 from compiler.graph.formula import Formula, softmax
 from compiler.graph.graph import Graph, merge_origins
 from compiler.graph.primitives import Attention, Map, MatMul
@@ -24,7 +24,8 @@ def fuse_attention(graph: Graph, target: Target) -> None:
             continue
         (queries, keys), values = scores.inputs, mix.inputs[1]
         depth = queries.shape[-1]
-        if mix.output.shape == (*shape[:-1], depth) and target.fuses_attention(queries.dtype, depth):
+        is_real = queries.dtype in FLOATS
+        if mix.output.shape == (*shape[:-1], depth) and is_real and target.fuses_attention(queries.dtype, depth):
             mix.op = Attention(scores.epilogue or Formula.copy(FLOAT32))
             mix.inputs = [queries, keys, values, *scores.extras]
             mix.origins = merge_origins(scores, weights, mix)

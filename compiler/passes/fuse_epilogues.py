@@ -3,7 +3,9 @@
 Bias, residual and activation then cost no trip through memory. Assumes that elementwise chains are already merged.
 """
 
-from compiler.dtypes import FLOAT32
+import numpy as np
+
+from compiler.dtypes import FLOAT32, LEVELS, UINT8
 from compiler.graph.formula import Formula, Term
 from compiler.graph.graph import Graph, Node, merge_origins
 from compiler.graph.primitives import Conv, Map, MatMul, Pool
@@ -16,10 +18,14 @@ def fuse_epilogues(graph: Graph, target: Target) -> None:
         reader = sole_reader.get(layer.output)
         if not (isinstance(layer.op, MatMul | Conv | Pool) and reader and isinstance(reader.op, Map)):
             continue
-        if not reader.op.axes and reader.op.space == layer.output.shape and reader.op.formula.dtype == FLOAT32:
+        if not reader.op.axes and reader.op.space == layer.output.shape and _can_store(reader.op.formula, target):
             _take_over(layer, reader, reader.op.formula)
             moved.add(layer)
     graph.remove(moved)
+
+
+def _can_store(formula: Formula, target: Target) -> bool:
+    return formula.dtype == FLOAT32 or (target.name == "cpu" and formula.dtype in (LEVELS, UINT8, np.int8))
 
 
 def _take_over(layer: Node, reader: Node, formula: Formula) -> None:

@@ -22,7 +22,8 @@ def fuse_elementwise(graph: Graph, target: Target) -> None:
 
 
 def fuse_reductions(graph: Graph, target: Target) -> None:
-    _fuse(graph, _reduction_domain)
+    while _fuse(graph, _reduction_domain):  # a map that has taken in a reduction may now suit its own reader
+        pass
 
 
 def _elementwise_domain(first: Map, second: Map) -> Domain | None:
@@ -37,7 +38,8 @@ def _reduction_domain(first: Map, second: Map) -> Domain | None:
     return allowed[0] if rows.axes and all((op.space, op.axes) in allowed for op in (first, second)) else None
 
 
-def _fuse(graph: Graph, joint_domain: Callable[[Map, Map], Domain | None]) -> None:
+def _fuse(graph: Graph, joint_domain: Callable[[Map, Map], Domain | None]) -> bool:
+    """Returns whether anything was merged."""
     producers, readers = graph.producers(), graph.readers()
     merged: set[Node] = set()
 
@@ -58,6 +60,7 @@ def _fuse(graph: Graph, joint_domain: Callable[[Map, Map], Domain | None]) -> No
         while node not in merged and absorb_one(node):
             pass
     graph.remove(merged)
+    return bool(merged)
 
 
 def _absorb(first: Node, second: Node, domain: Domain) -> bool:

@@ -25,7 +25,7 @@ def test_a_residual_block_is_one_kernel(check):
 @pytest.mark.parametrize("switch", [*(each.name for each in PASSES if not each.required), "reuse_memory"])
 def test_the_answer_is_the_same_with_a_pass_off(cpu, switch):
     changed = cpu(*BLOCK, options={switch: False}).fingerprint != cpu(*BLOCK).fingerprint
-    assert changed or switch == "fuse_attention"  # which only a GPU has
+    assert changed or switch in ("fuse_attention", "fuse_dequantisation")  # for a GPU; for a quantised file
 
 
 @pytest.mark.parametrize("inner", ["conv", "norm", "sum", "active"])

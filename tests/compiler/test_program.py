@@ -1,5 +1,8 @@
 """What `compile` returns."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -71,3 +74,23 @@ def test_an_inner_value_can_be_exposed(build):
     weights = np.exp(np.maximum(outputs["product"], 0))
     assert outputs["product"].min() < 0
     np.testing.assert_allclose(outputs["y"], weights / weights.sum(1, keepdims=True), rtol=1e-4)
+
+
+FAR_APART = """
+import ctypes, mmap, sys, numpy, compiler
+program, libc = compiler.compile(sys.argv[1]), ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_size_t
+reserve = lambda size: libc.mmap(None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+start = reserve(2**38)
+while reserve(4096) > start:
+    pass
+for hole in range(start, start + 2**38, 2**32):
+    libc.munmap(ctypes.c_size_t(hole), 4096)
+print(program.run({"x": numpy.zeros(64, "float32")})["y"].sum())
+"""
+
+
+def test_kernels_load_when_the_free_pages_are_far_apart(tmp_path):
+    """As they are in a process that has started CUDA."""
+    path = write_model(tmp_path, "y = Sigmoid(x)", arrays({"x": (64,)}))
+    assert subprocess.check_output([sys.executable, "-c", FAR_APART, path], text=True) == "32.0\n"

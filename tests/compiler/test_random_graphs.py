@@ -15,6 +15,7 @@ class RandomGraph:
         self.lines, self.constants = [], {}
         steps = [self.unary, self.binary, self.binary, self.transpose, self.reshape, self.slice, self.concat]
         steps += [self.reduce, self.softmax, self.matmul, self.conv, self.pool]
+        steps += [self.pad, self.resize, self.gather, self.select, self.normalise, self.transposed_conv, self.scan]
         for _ in range(10):
             name = self.pick(list(self.shapes)[-3:])
             self.pick(steps)(name, self.shapes[name])
@@ -83,11 +84,41 @@ class RandomGraph:
     def pool(self, x, shape):
         self.add(f"{self.pick(['MaxPool', 'AveragePool'])}<kernel_shape=[2,2], pads=[0,1,1,0]>({x})", shape)
 
+    def pad(self, x, shape):
+        mode, pads = self.pick(["constant", "edge"]), self.rng.integers(3, size=8) * [0, 0, 1, 1, 0, 0, 1, 1]
+        self.add(f'Pad<mode="{mode}">({x}, {self.constant(pads)})', shape + pads[:4] + pads[4:])
 
-@pytest.mark.parametrize("seed", range(12))
-def test_random_graph(check, seed):
+    def resize(self, x, shape):
+        mode, sizes = self.pick(["nearest", "linear"]), [*shape[:2], *(size * self.pick([1, 3]) for size in shape[2:])]
+        self.add(f'Resize<mode="{mode}">({x}, , , {self.constant(sizes)})', sizes)
+
+    def gather(self, x, shape):
+        axis = self.pick(range(4))
+        indices = self.constant(self.rng.integers(-shape[axis], shape[axis], 3))
+        self.add(f"Gather<axis={axis}>({x}, {indices})", (*shape[:axis], 3, *shape[axis + 1 :]))
+
+    def select(self, x, shape):
+        condition = self.constant(self.rng.random([self.pick([1, size]) for size in shape]) < 0.5)
+        self.add(f"Where({condition}, {x}, {self.constant(shape[-1:])})", shape)
+
+    def normalise(self, x, shape):
+        axis = self.pick(range(1, 4))
+        self.add(f"LayerNormalization<axis={axis}, epsilon=0.1>({x}, {self.constant(shape[axis:])})", shape)
+
+    def transposed_conv(self, x, shape):
+        size = self.pick([2, 3])
+        text = f"ConvTranspose<strides=[2,1]>({x}, {self.constant((shape[1], 4, size, size))})"
+        self.add(text, (shape[0], 4, 2 * shape[2] - 2 + size, shape[3] - 1 + size))
+
+    def scan(self, x, shape):
+        self.add(f"CumSum<reverse={self.pick([0, 1])}>({x}, {self.constant(np.int64(self.pick(range(4))))})", shape)
+
+
+@pytest.mark.parametrize("passes", [{}, ALL_OFF], ids=["on", "off"])
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[] if n < 10 else pytest.mark.zoo) for n in range(100)])
+def test_random_graph(check, seed, passes):
     graph = RandomGraph(seed)
     names = list(graph.shapes)
     outputs = " ".join(dict.fromkeys([names[-1], names[-2], graph.pick(names[1:])]))
-    options = (ALL_OFF if seed % 4 == 3 else {}) | {"tf32": False}
+    options = passes | {"tf32": False}
     check(" ".join(graph.lines), {"x": graph.shapes["x"]}, graph.constants, outputs, limit=1e-4, options=options)

@@ -7,10 +7,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from compiler.graph.graph import Value
-from compiler.importer.builder import Builder, check_shape, normal_axis, require
-from compiler.importer.registry import operator
-
-Integers = Sequence[int]
+from compiler.importer.builder import Builder, check_shape, normal_axis, require, require_choice
+from compiler.importer.registry import Integers, operator
 
 
 @operator("Constant")
@@ -37,7 +35,8 @@ def constant_of_shape(b: Builder, shape: Value, /, *, value: np.ndarray | None =
 
 
 @operator("Range")
-def count(b: Builder, start: Value, limit: Value, delta: Value, /) -> Value:
+def count(b: Builder, start: Value, limit: Value, delta: Value, /, *, stash_type: int = 1) -> Value:
+    """Counts in float64, which is at least what any `stash_type` asks for."""
     first, last, step = (b.known(value, "length").item() for value in (start, limit, delta))
     require(step != 0 and math.isfinite(last - first), "it never ends")
     length = max(math.ceil((last - first) / step), 0)
@@ -152,9 +151,27 @@ def concat(b: Builder, /, *parts: Value, axis: int) -> Value:
     return b.concat(parts, normal_axis(axis, parts[0].rank))
 
 
-@operator("Gather")
-def gather(b: Builder, table: Value, indices: Value, /, *, axis: int = 0) -> Value:
-    return b.gather(table, indices, normal_axis(axis, table.rank))
+@operator("DepthToSpace")
+def depth_to_space(b: Builder, x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
+    require_choice("mode", mode, ("DCR", "CRD"))
+    require(x.rank == 4 and blocksize > 0, f"blocks of {blocksize} do not fit {x.shape}")
+    (batch, depth, height, width), block = x.shape, (blocksize, blocksize)
+    channels = depth // blocksize**2
+    if mode == "DCR":
+        x = b.transpose(b.reshape(x, (batch, *block, channels, height, width)), (0, 3, 4, 1, 5, 2))
+    else:
+        x = b.transpose(b.reshape(x, (batch, channels, *block, height, width)), (0, 1, 4, 2, 5, 3))
+    return b.reshape(x, (batch, channels, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(b: Builder, x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
+    require_choice("mode", mode, ("DCR", "CRD"))
+    require(x.rank == 4 and blocksize > 0, f"blocks of {blocksize} do not fit {x.shape}")
+    batch, channels, height, width = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
+    x = b.reshape(x, (batch, channels, height, blocksize, width, blocksize))
+    x = b.transpose(x, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return b.reshape(x, (batch, channels * blocksize**2, height, width))
 
 
 @operator("Pad")
@@ -170,13 +187,17 @@ def pad(
     pads: Integers = (),
     value: float = 0,
 ) -> Value:
-    if mode != "constant":
-        raise NotImplementedError(f"mode={mode!r}")
+    require_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
     amounts, axes = b.integers(pads_input or pads, "pads"), b.integers(axes_input or range(x.rank), "axes")
-    filler = b.reshape(fill, []) if fill else Value.of(np.array(value, x.dtype))
+    require(len(amounts) == 2 * len(axes), f"it has {len(amounts)} pads for {len(axes)} axes")
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
         axis = normal_axis(axis, x.rank)
-        kept = b.slice(x, {axis: range(max(-before, 0), x.shape[axis] + min(after, 0))})
-        head, tail = (b.expand(filler, (*x.shape[:axis], max(n, 0), *x.shape[axis + 1 :])) for n in (before, after))
-        x = b.concat([head, kept, tail], axis)
+        if mode == "constant":
+            x = b.pad(x, axis, before, after, b.reshape(fill, []) if fill and fill.size else value)
+            continue
+        x = b.pad(x, axis, min(before, 0), min(after, 0), 0)
+        if max(before, after) > 0:
+            check_shape((max(before, 0) + x.shape[axis] + max(after, 0),))
+            sources = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)  # type: ignore[call-overload]
+            x = b.gather(x, Value.of(sources), axis)
     return x

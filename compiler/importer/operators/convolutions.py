@@ -1,0 +1,103 @@
+"""Convolutions."""
+
+import math
+
+from compiler.dtypes import LEVELS
+from compiler.graph.graph import Value
+from compiler.graph.primitives import Conv
+from compiler.importer.builder import Builder, product_dtype, require
+from compiler.importer.registry import Integers, operator
+from compiler.importer.sliding import slide, with_defaults
+
+
+def convolve(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    /,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Integers = (),
+    group: int = 1,
+    kernel_shape: Integers = (),
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    sliding = slide(x, weights.shape[2:], strides, dilations, pads, auto_pad)
+    filters, depth = weights.shape[:2]
+    fits = group > 0 and depth * group == x.shape[1] and filters % group == 0
+    require(fits, f"the weights {weights.shape} in {group} group(s) do not fit the input {x.shape}")
+    require(tuple(kernel_shape) in ((), weights.shape[2:]), f"kernel_shape differs from the weights {weights.shape}")
+    shape = (x.shape[0], filters, *sliding.stops)
+    if (dtype := product_dtype(x, weights)) is not None and weights.data is not None:
+        result = b.emit(Conv(sliding.window, group), [x, weights], shape, dtype)
+    else:
+        taps = math.prod(weights.shape[1:])
+        windows = b.reshape(sliding.unfold(b, x, 0), (x.shape[0], group, taps, math.prod(sliding.stops)))
+        result = b.reshape(b.matmul(b.reshape(weights, (group, filters // group, taps)), windows), shape)
+    return _with_bias(b, result, bias)
+
+
+operator("Conv")(convolve)
+
+
+def _with_bias(b: Builder, x: Value, bias: Value | None) -> Value:
+    return b.map(lambda x, c: x + c, x, b.along(bias, 1, x)) if bias else x
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    /,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Integers = (),
+    group: int = 1,
+    kernel_shape: Integers = (),
+    output_padding: Integers = (),
+    output_shape: Integers = (),
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    """One ordinary convolution computes every phase of the stride as channels, which are then interleaved."""
+    sizes, rank = weights.shape[2:], x.rank - 2
+    strides, dilations, pads = with_defaults(x, sizes, strides, dilations, pads, auto_pad)
+    fits = group > 0 and weights.shape[0] == x.shape[1] and x.shape[1] % group == 0 and x.dtype != LEVELS
+    require(fits, f"the weights {weights.shape} in {group} group(s) do not fit the input {x.shape}")
+    require(tuple(kernel_shape) in ((), sizes), f"kernel_shape differs from the weights {weights.shape}")
+    require({len(output_padding), len(output_shape)} <= {0, rank}, f"its output's shape does not fit {x.shape}")
+    filters = _by_phase(b, weights, group, strides, dilations)
+    y = convolve(b, x, filters, group=group, pads=[size - 1 for size in filters.shape[2:]] * 2)
+    batch, _, *stops = y.shape
+    y = b.reshape(y, (batch, group, *strides, weights.shape[1], *stops))
+    interleaved = [axis for i in range(rank) for axis in (3 + rank + i, 2 + i)]
+    y = b.transpose(y, (0, *interleaved, 1, 2 + rank))  # channels last, as the copy that follows is row-major
+    y = b.reshape(y, (batch, *(n * s for n, s in zip(stops, strides, strict=True)), group * weights.shape[1]))
+    y = b.move(y, -1, 1)
+    for i, length in enumerate(x.shape[2:]):
+        whole = (length - 1) * strides[i] + (sizes[i] - 1) * dilations[i] + 1 + (output_padding or [0] * rank)[i]
+        before, wanted = pads[i], whole - pads[i] - pads[rank + i]
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[i] if output_shape else length * strides[i]
+            before = max(whole - wanted + (auto_pad != "SAME_UPPER"), 0) // 2
+        y = b.pad(y, 2 + i, -before, before + wanted - y.shape[2 + i], 0)
+    return _with_bias(b, y, bias)
+
+
+def _by_phase(b: Builder, weights: Value, group: int, strides: Integers, dilations: Integers) -> Value:
+    """[channels, filters of a group, *window] becomes the weights of a Conv to [group, *phase, filter] channels."""
+    channels, filters = weights.shape[:2]
+    for axis, (stride, dilation) in reversed(list(enumerate(zip(strides, dilations, strict=True), start=2))):
+        head, size, tail = weights.shape[:axis], weights.shape[axis], weights.shape[axis + 1 :]
+        spaced = b.pad(b.reshape(weights, (*head, size, 1, *tail)), axis + 1, 0, dilation - 1, 0)
+        taps = (size - 1) * dilation // stride + 1
+        weights = b.pad(b.reshape(spaced, (*head, size * dilation, *tail)), axis, 0, taps * stride - size * dilation, 0)
+        weights = b.slice(b.reshape(weights, (*head, taps, stride, *tail)), {axis: range(taps)[::-1]})
+    weights = b.reshape(weights, (group, channels // group, *weights.shape[1:]))
+    window = weights.shape[3::2]
+    weights = b.transpose(weights, (0, *range(4, weights.rank, 2), 2, 1, *range(3, weights.rank, 2)))
+    return b.reshape(weights, (group * math.prod(strides) * filters, channels // group, *window))

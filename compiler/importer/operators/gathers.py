@@ -1,0 +1,112 @@
+"""Operators that pick elements by their position. An index that only shows at run time is clamped, never trusted."""
+
+import math
+
+import numpy as np
+
+from compiler.dtypes import INT64, INTEGERS
+from compiler.graph.formula import Term
+from compiler.graph.graph import Value
+from compiler.graph.primitives import Shape
+from compiler.importer.builder import Builder, check_indices, normal_axis, positions, require
+from compiler.importer.registry import element_type, operator
+
+
+def from_start(index: Term, size: int) -> Term:
+    """Negative indices count from the end."""
+    index = index.cast(INT64)
+    return (index < 0).where(index + size, index)
+
+
+def _joined(b: Builder, sizes: Shape, *coordinates: Value) -> Value:
+    """The row-major position of each point in an array of these sizes."""
+
+    def position(*terms: Term) -> Term:
+        total, *others = (from_start(term, size).clamp(0, size - 1) for term, size in zip(terms, sizes, strict=True))
+        for term, size in zip(others, sizes[1:], strict=True):
+            total = total * size + term
+        return total
+
+    for coordinate, size in zip(coordinates, sizes, strict=True):
+        check_indices(coordinate, size)
+    return b.map(position, *coordinates, dtype=INT64)
+
+
+def take_along(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    require(indices.rank == x.rank, f"its indices {indices.shape} do not fit {x.shape}")
+    coordinates = [indices if i == axis else positions(indices.shape, i) for i in range(x.rank)]
+    return b.gather(b.reshape(x, [x.size]), _joined(b, x.shape, *coordinates), 0)
+
+
+def slices_at(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> tuple[Value, Value]:
+    """For indices whose last axis holds coordinates: `x` as a list of the slices that they name, and their numbers."""
+    require(indices.rank > batch_axes >= 0, f"its indices {indices.shape} do not fit {x.shape}")
+    *outer, count = indices.shape
+    depth = batch_axes + count
+    fits = batch_axes < depth <= x.rank and x.shape[:batch_axes] == indices.shape[:batch_axes]
+    require(fits, f"its indices {indices.shape} do not fit {x.shape}")
+    coordinates = [positions(outer, axis) for axis in range(batch_axes)]
+    coordinates += [b.pick(indices, -1, i) for i in range(count)]
+    return b.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:])), _joined(b, x.shape[:depth], *coordinates)
+
+
+@operator("Gather")
+def gather(b: Builder, table: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    return b.gather(table, indices, normal_axis(axis, table.rank))
+
+
+@operator("GatherElements")
+def gather_elements(b: Builder, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    return take_along(b, x, indices, normal_axis(axis, x.rank))
+
+
+@operator("GatherND")
+def gather_slices(b: Builder, x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
+    return b.gather(*slices_at(b, x, indices, batch_dims), 0)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(b: Builder, x: Value, lengths: Value, /, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    require({batch_axis, time_axis} == {0, 1} and x.rank >= 2, "its batch and time must be the first two axes")
+    steps = positions(x.shape, time_axis)
+    sources = b.map(lambda t, n: (t < n).where(n - t - 1, t), steps, b.along(lengths, batch_axis, x))
+    return take_along(b, x, b.expand(sources, x.shape), time_axis)
+
+
+@operator("OneHot")
+def one_hot(b: Builder, indices: Value, depth_input: Value, values: Value, /, *, axis: int = -1) -> Value:
+    axis, depth = normal_axis(axis, indices.rank + 1), b.integer(depth_input, "depth")
+    require(values.shape == (2,) and depth >= 0, "it needs two values, and a depth that is not negative")
+    head, tail = indices.shape[:axis], indices.shape[axis:]
+    inputs = b.reshape(indices, (*head, 1, *tail)), positions((*head, depth, *tail), axis)
+
+    def choose(index: Term, place: Term, off: Term, on: Term) -> Term:
+        return from_start(index, depth).apply("eq", place).where(on, off)
+
+    return b.map(choose, *inputs, b.pick(values, 0, 0), b.pick(values, 0, 1), dtype=values.dtype)
+
+
+@operator("Trilu")
+def triangle(b: Builder, x: Value, diagonal: Value | None = None, /, *, upper: int = 1) -> Value:
+    require(x.rank >= 2 and (not diagonal or diagonal.dtype in INTEGERS), "it needs matrices and a whole diagonal")
+
+    def keep(x: Term, row: Term, column: Term, diagonal: Term) -> Term:
+        distance, diagonal = column - row, diagonal.cast(INT64)
+        return (diagonal.apply("le", distance) if upper else distance.apply("le", diagonal)).where(x, 0)
+
+    chosen = b.reshape(diagonal, ()) if diagonal else Value.of(np.zeros((), INT64))
+    return b.map(keep, x, positions(x.shape[-2:], 0), positions(x.shape[-2:], 1), chosen)
+
+
+@operator("EyeLike")
+def eye_like(b: Builder, x: Value, /, *, dtype: int | None = None, k: int = 0) -> Value:
+    require(x.rank == 2, f"its input {x.shape} is not a matrix")
+    return Value.of(np.eye(x.shape[0], x.shape[1], k).astype(x.dtype if dtype is None else element_type(dtype)))
+
+
+@operator("NonZero")
+def non_zero(b: Builder, x: Value, /) -> Value:
+    """Only of a constant, which is how PyTorch writes `arange` before opset 11."""
+    if x.data is None or not x.rank:
+        raise NotImplementedError("an input that is a scalar, or is only known at run time")
+    return Value.of(np.array(np.nonzero(x.data), INT64))

@@ -1,0 +1,124 @@
+"""Pools."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from compiler.dtypes import FLOAT32, FLOAT64, INT64, arithmetic, identity
+from compiler.graph.formula import Term
+from compiler.graph.graph import Value
+from compiler.graph.primitives import Pool
+from compiler.importer.builder import Builder, require
+from compiler.importer.operators.elementwise import raised
+from compiler.importer.registry import Integers, operator
+from compiler.importer.sliding import Sliding, slide
+
+
+def _pool(b: Builder, x: Value, sliding: Sliding, operation: str, dtype: np.dtype) -> Value:
+    if arithmetic(x.dtype) == FLOAT32:
+        return b.emit(Pool(sliding.window, operation), [x], x.shape[:2] + sliding.stops, dtype)
+    windows = sliding.unfold(b, x, identity(operation, x.dtype))
+    return b.reduce(lambda x: x.reduce(operation), windows, axes=range(2, x.rank))
+
+
+@operator("MaxPool")
+def max_pool(
+    b: Builder,
+    x: Value,
+    /,
+    *,
+    kernel_shape: Integers,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Integers = (),
+    pads: Integers = (),
+    storage_order: int = 0,
+    strides: Integers = (),
+) -> list[Value]:
+    sliding = slide(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    largest = _pool(b, x, sliding, "max", x.dtype)
+    return [largest, _winners(b, x, sliding, storage_order)] if b.output_count > 1 else [largest]
+
+
+def _winners(b: Builder, x: Value, sliding: Sliding, storage_order: int) -> Value:
+    """Where each window's first largest element lies in the flattened input."""
+    space, pixels = x.shape[2:], math.prod(x.shape[2:])
+    places = sliding.unfold(b, Value.of(np.arange(pixels).reshape(1, 1, *space)), pixels)
+
+    def first(x: Term, place: Term) -> Term:
+        return x.apply("eq", x.reduce("max")).where(place, pixels).reduce("min")
+
+    found = b.reduce(first, sliding.unfold(b, x, identity("max", x.dtype)), places, axes=range(2, x.rank), dtype=INT64)
+    if storage_order:
+        found = b.gather(Value.of(np.arange(pixels).reshape(space[::-1]).T.ravel()), found, 0)
+    planes = np.arange(0, x.size, pixels).reshape(*x.shape[:2], *(1 for _ in space))
+    return b.map(lambda place, plane: place + plane, found, Value.of(planes))
+
+
+@operator("AveragePool")
+def average_pool(
+    b: Builder,
+    x: Value,
+    /,
+    *,
+    kernel_shape: Integers,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Integers = (),
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    sliding, counts = slide(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode), []
+    for axis, length in enumerate(x.shape[2:]):
+        padded = -sliding.window.pads[axis], length + sliding.pads_after[axis]
+        (low, high), taps = padded if count_include_pad else (0, length), sliding.taps(axis)
+        # What `ceil_mode` adds is not padding. onnx 1.24's case for a dilated window counts it all the same.
+        counts_all = bool(count_include_pad) and sliding.window.dilations[axis] > 1
+        counts.append((counts_all | ((low <= taps) & (taps < high))).sum(axis=1))
+    shares = (1 / np.maximum(reduce(np.multiply.outer, counts), 1)).astype(arithmetic(x.dtype))
+    if np.all(shares == shares.flat[0]):
+        shares = shares.ravel()[:1]
+    sums = _pool(b, x, sliding, "add", arithmetic(x.dtype))
+    return b.map(lambda total, share: total * share, sums, Value.of(shares), dtype=x.dtype)
+
+
+@operator("LpPool")
+def lp_pool(
+    b: Builder,
+    x: Value,
+    /,
+    *,
+    kernel_shape: Integers,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Integers = (),
+    p: int = 2,
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    require(p > 0, f"p is {p}")
+    sliding = slide(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    powers = b.map(lambda x: raised(x.apply("abs"), p), x, dtype=arithmetic(x.dtype))
+    return b.map(lambda total: raised(total, 1 / p), _pool(b, powers, sliding, "add", powers.dtype), dtype=x.dtype)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(b: Builder, x: Value, /) -> Value:
+    return b.reduce(lambda v: v.reduce("add") / math.prod(x.shape[2:]), x, axes=range(2, x.rank), keep=True)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(b: Builder, x: Value, /) -> Value:
+    return b.reduce(lambda x: x.reduce("max"), x, axes=range(2, x.rank), keep=True)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(b: Builder, x: Value, /, *, p: int = 2) -> Value:
+    require(p > 0, f"p is {p}")
+
+    def norm(x: Term) -> Term:
+        return raised(raised(x.apply("abs").cast(FLOAT64), p).reduce("add"), 1 / p).cast(x.dtype)
+
+    return b.reduce(norm, x, axes=range(2, x.rank), keep=True)

@@ -1,0 +1,167 @@
+"""Quantisation, and the products of quantised tensors. Those multiply levels: 8-bit values less their zero point."""
+
+import numpy as np
+
+from compiler.dtypes import FLOAT32, INT32, LEVELS, UINT8
+from compiler.graph.formula import Term
+from compiler.graph.graph import Levels, Value
+from compiler.importer.builder import Builder, normal_axis, require
+from compiler.importer.operators.convolutions import convolve
+from compiler.importer.operators.products import multiply
+from compiler.importer.registry import Integers, element_type, operator
+
+
+def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or zero point, for the whole tensor, each position of one axis, or each block along it."""
+    if parameter.size == 1:
+        return b.reshape(parameter, ())
+    axis = normal_axis(axis, x.rank)
+    if not block_size:
+        return b.along(parameter, axis, x)
+    spread = b.gather(parameter, Value.of(np.arange(x.shape[axis]) // block_size), normal_axis(axis, parameter.rank))
+    require(spread.shape == x.shape, f"blocks of {block_size} with the shape {parameter.shape} do not fit {x.shape}")
+    return spread
+
+
+def _levels(b: Builder, x: Value, zero: Value | None, axis: int) -> Value:
+    require(x.dtype.kind in "iu" and x.dtype.itemsize == 1, f"it multiplies 8-bit integers, not {x.dtype}")
+    if not zero:
+        return b.cast(x, LEVELS)
+    zero = _spread(b, zero, x, axis) if zero.rank <= 1 else zero
+    return b.map(lambda x, zero: x.cast(LEVELS) - zero.cast(LEVELS), x, zero, dtype=LEVELS)
+
+
+def _rounded(x: Term, zero: Term) -> Term:
+    return (x.apply("rint") + zero.cast(FLOAT32)).saturate(zero.dtype)
+
+
+@operator("QuantizeLinear")
+def quantize(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    /,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,  # concerns the 8-bit floats alone, which are refused
+) -> Value:
+    if precision and element_type(precision) != FLOAT32:
+        raise NotImplementedError("a precision other than float32")
+    zero = zero or Value.of(np.zeros((), element_type(output_dtype) if output_dtype else UINT8))
+    require(zero.dtype.kind in "iu", f"it cannot quantise to {zero.dtype}")
+    parameters = (_spread(b, parameter, x, axis, block_size) for parameter in (scale, zero))
+    return b.map(lambda x, s, z: _rounded(x.cast(FLOAT32) / s.cast(FLOAT32), z), x, *parameters, dtype=zero.dtype)
+
+
+@operator("DequantizeLinear")
+def dequantize(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    /,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    require(x.dtype.kind in "iu", f"it cannot dequantise {x.dtype}")
+    dtype, wide = (
+        element_type(output_dtype) if output_dtype else scale.dtype,
+        LEVELS if x.dtype.itemsize == 1 else INT32,
+    )
+    scale, zero = (_spread(b, given, x, axis, block_size) for given in (scale, zero or Value.of(np.zeros((), x.dtype))))
+    levels = b.map(lambda x, zero: x.cast(wide) - zero.cast(wide), x, zero, dtype=wide)
+    result = b.map(lambda x, scale: x.cast(FLOAT32) * scale, levels, scale, dtype=dtype)
+    if wide == LEVELS and scale.data is not None:
+        result.levels = Levels(levels, np.array(scale.data, FLOAT32, ndmin=x.rank))
+    return result
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_by_range(b: Builder, x: Value, /) -> list[Value]:
+    low, high = (b.reduce(lambda x, op=op: x.reduce(op).apply(op, 0), x, axes=range(x.rank)) for op in ("min", "max"))
+    scale = b.map(lambda low, high: (low < high).where((high - low) / 255, 1), low, high)
+    zero = b.map(lambda low, scale: (-low / scale).saturate(UINT8), low, scale)
+    return [b.map(lambda x, scale, zero: _rounded(x / scale, zero), x, scale, zero), scale, zero]
+
+
+@operator("MatMulInteger")
+def matmul_integer(
+    b: Builder, left: Value, right: Value, left_zero: Value | None = None, right_zero: Value | None = None, /
+) -> Value:
+    return multiply(b, _levels(b, left, left_zero, -2), _levels(b, right, right_zero, -1))
+
+
+@operator("ConvInteger")
+def conv_integer(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    x_zero: Value | None = None,
+    weights_zero: Value | None = None,
+    /,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Integers = (),
+    group: int = 1,
+    kernel_shape: Integers = (),
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    return convolve(
+        b,
+        _levels(b, x, x_zero, 1),
+        _levels(b, weights, weights_zero, 0),
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+
+
+def _requantise(b: Builder, sums: Value, left: Value, right: Value, scale: Value, zero: Value) -> Value:
+    factor = b.map(lambda left, right, scale: left * right / scale, left, right, b.reshape(scale, ()), dtype=FLOAT32)
+    return b.map(lambda x, f, z: _rounded(x.cast(FLOAT32) * f, z), sums, factor, b.reshape(zero, ()), dtype=zero.dtype)
+
+
+@operator("QLinearMatMul")
+def matmul_quantised(b: Builder, /, *inputs: Value) -> Value:
+    left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = inputs
+    sums = multiply(b, _levels(b, left, left_zero, -2), _levels(b, right, right_zero, -1))
+    left_scale = _spread(b, left_scale, sums, -2) if left_scale.rank <= 1 else left_scale
+    return _requantise(b, sums, left_scale, right_scale, scale, zero)
+
+
+@operator("QLinearConv")
+def conv_quantised(
+    b: Builder,
+    /,
+    *inputs: Value,
+    auto_pad: str = "NOTSET",
+    dilations: Integers = (),
+    group: int = 1,
+    kernel_shape: Integers = (),
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero, *bias = inputs
+    sums = convolve(
+        b,
+        _levels(b, x, x_zero, 1),
+        _levels(b, weights, weights_zero, 0),
+        *bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _requantise(b, sums, b.reshape(x_scale, ()), _spread(b, weights_scale, sums, 1), scale, zero)

@@ -1,0 +1,195 @@
+"""RNN, GRU and LSTM, unrolled. The inputs of all steps are multiplied at once, which leaves each step one product."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from compiler.graph.formula import Term
+from compiler.graph.graph import Value
+from compiler.importer.builder import Builder, check_steps, require, require_choice
+from compiler.importer.operators.activations import ACTIVATIONS
+from compiler.importer.registry import operator
+
+Activation = Callable[[Term], Term]
+State = list[Value]  # the hidden state, and then an LSTM's cell
+Step = Callable[[Value, State], State]  # from one step's multiplied input
+Names = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Direction:
+    """One direction's recurrent parameters."""
+
+    b: Builder
+    number: int
+    weights: Value  # [hidden, gates x hidden]
+    bias: Value
+    activations: list[Activation]
+
+    def gates(self, x: Value) -> list[Value]:
+        size = self.weights.shape[0]
+        return [self.b.slice(x, {x.rank - 1: range(start, start + size)}) for start in range(0, x.shape[-1], size)]
+
+    def product(self, hidden: Value, weights: Value, *added: Value) -> Value:
+        return self.b.map(lambda first, *others: sum(others, first), self.b.matmul(hidden, weights), *added)
+
+
+def _activations(names: Names, clip: float | None) -> list[Activation]:
+    if unknown := [name for name in names if name not in ACTIVATIONS]:
+        raise NotImplementedError(f"the activation {unknown[0]}")
+    return [lambda x, f=ACTIVATIONS[name]: f(x if clip is None else x.clamp(-clip, clip)) for name in names]  # type: ignore[misc]
+
+
+def _unroll(
+    b: Builder,
+    inputs: Sequence[Value | None],
+    make_step: Callable[[Direction], Step],
+    gate_count: int,
+    defaults: Names,
+    activations: Names,
+    clip: float | None,
+    direction: str,
+    hidden_size: int | None,
+    layout: int,
+) -> list[Value]:
+    x, weights, recurrent, biases, lengths, *initial = inputs
+    assert x and weights and recurrent
+    require_choice("direction", direction, ("forward", "reverse", "bidirectional"))
+    require(x.rank == weights.rank == recurrent.rank == 3, "its input and weights must have three axes")
+    x, count, size = b.move(x, layout, 0), 1 + (direction == "bidirectional"), recurrent.shape[2]
+    steps, batch, width = x.shape[0], x.shape[1], gate_count * size
+    fits = weights.shape[:2] == recurrent.shape[:2] == (count, width) and hidden_size in (None, size) and size
+    require(fits and steps, f"its weights {weights.shape} and {recurrent.shape} do not fit its input or attributes")
+    check_steps(steps)
+    functions = _activations(activations or [*defaults] * count, clip)
+    require(len(functions) >= len(defaults) * count, "it has too few activations")
+    biases = b.reshape(biases or Value.of(np.zeros(2 * count * width, x.dtype)), (count, 2, width))
+    zeros = Value.of(np.zeros((count, batch, size), x.dtype))
+    starts = [b.move(given, layout, 0) if given else zeros for given in initial]
+    require(all(start.shape == zeros.shape for start in starts), f"an initial state does not fit {zeros.shape}")
+    outputs, ends = [], []
+    for number in range(count):
+        into, around = (b.transpose(b.pick(matrices, 0, number), (1, 0)) for matrices in (weights, recurrent))
+        bias, recurrent_bias = (b.pick(b.pick(biases, 0, number), 0, half) for half in range(2))
+        fed = b.map(lambda x, c: x + c, b.matmul(x, into), bias)
+        step = make_step(Direction(b, number, around, recurrent_bias, functions[number * len(defaults) :]))
+        times = range(steps)[:: -1 if number or direction == "reverse" else 1]
+        hidden, end = _run(b, step, fed, [b.pick(start, 0, number) for start in starts], times, lengths)
+        outputs.append(hidden)
+        ends.append(end)
+    y = b.stack(outputs, 1)
+    return [b.move(y, 2, 0) if layout else y, *(b.stack(states, layout) for states in zip(*ends, strict=True))]
+
+
+def _run(b: Builder, step: Step, fed: Value, state: State, times: range, lengths: Value | None) -> tuple[Value, State]:
+    """Each step's hidden state, and the last state. Past a sequence's length the state stands and the output is 0."""
+    hidden = {}
+    for time in times:
+        new = step(b.pick(fed, 0, time), state)
+        hidden[time] = new[0]
+        if lengths:
+            live = b.map(lambda n, time=time: n.like(time) < n, b.along(lengths, 0, new[0]))
+            hidden[time] = b.map(lambda live, x: live.where(x, 0), live, new[0])
+            new = [b.map(Term.where, live, *both) for both in zip(new, state, strict=True)]
+        state = new
+    return b.stack([hidden[time] for time in sorted(times)], 0), state
+
+
+def _plain_step(cell: Direction) -> Step:
+    return lambda x, state: [cell.b.map(cell.activations[0], cell.product(state[0], cell.weights, cell.bias, x))]
+
+
+def _gru_step(linear_before_reset: int, cell: Direction) -> Step:
+    b, (gate, squash, *_) = cell.b, cell.activations
+    size = cell.weights.shape[0]
+    first_two = [b.slice(x, {x.rank - 1: range(2 * size)}) for x in (cell.weights, cell.bias)]
+    last = [cell.gates(x)[2] for x in (cell.weights, cell.bias)]
+
+    def step(x: Value, state: State) -> State:
+        (hidden,), (x_update, x_reset, x_new) = state, cell.gates(x)
+        if linear_before_reset:
+            update, reset, new = cell.gates(cell.product(hidden, cell.weights, cell.bias))
+            new = b.map(lambda new, r, x_r: new * gate(r + x_r), new, reset, x_reset)
+        else:
+            update, reset = cell.gates(cell.product(hidden, *first_two))
+            new = cell.product(b.map(lambda h, r, x_r: h * gate(r + x_r), hidden, reset, x_reset), *last)
+
+        def mix(hidden: Term, update: Term, x_update: Term, new: Term, x_new: Term) -> Term:
+            kept = gate(update + x_update)
+            return kept * hidden + (-kept + 1) * squash(new + x_new)
+
+        return [b.map(mix, hidden, update, x_update, new, x_new)]
+
+    return step
+
+
+def _lstm_step(peepholes: Value | None, cell: Direction) -> Step:
+    b, (gate, squash_input, squash_output, *_) = cell.b, cell.activations
+    peeps = cell.gates(b.pick(peepholes, 0, cell.number)) if peepholes else []
+
+    def peeping(x: Value, number: int, memory: Value) -> Value:
+        return b.map(lambda x, weight, c: x + weight * c, x, peeps[number], memory) if peeps else x
+
+    def step(x: Value, state: State) -> State:
+        hidden, memory = state
+        enter, leave, keep, new = cell.gates(cell.product(hidden, cell.weights, cell.bias, x))
+        enter, keep = peeping(enter, 0, memory), peeping(keep, 2, memory)
+        memory = b.map(lambda c, i, f, new: gate(f) * c + gate(i) * squash_input(new), memory, enter, keep, new)
+        return [b.map(lambda o, c: gate(o) * squash_output(c), peeping(leave, 1, memory), memory), memory]
+
+    return step
+
+
+def _padded(inputs: Sequence[Value | None], count: int) -> list[Value | None]:
+    return [*inputs, *[None] * count][:count]
+
+
+@operator("RNN")
+def rnn(
+    b: Builder,
+    /,
+    *inputs: Value | None,
+    activations: Names = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Value]:
+    return _unroll(b, _padded(inputs, 6), _plain_step, 1, ["Tanh"], activations, clip, direction, hidden_size, layout)
+
+
+@operator("GRU")
+def gru(
+    b: Builder,
+    /,
+    *inputs: Value | None,
+    activations: Names = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+) -> list[Value]:
+    step, defaults = partial(_gru_step, linear_before_reset), ["Sigmoid", "Tanh"]
+    return _unroll(b, _padded(inputs, 6), step, 3, defaults, activations, clip, direction, hidden_size, layout)
+
+
+@operator("LSTM")
+def lstm(
+    b: Builder,
+    /,
+    *inputs: Value | None,
+    activations: Names = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    layout: int = 0,
+) -> list[Value]:
+    if input_forget:
+        raise NotImplementedError("input_forget")
+    *others, peepholes = _padded(inputs, 8)
+    step, defaults = partial(_lstm_step, peepholes), ["Sigmoid", "Tanh", "Tanh"]
+    return _unroll(b, others, step, 4, defaults, activations, clip, direction, hidden_size, layout)

@@ -1,0 +1,84 @@
+"""What `pacebot model` shows of the compiler's insides. An installed Pacebot calls these in any checkout."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, fields
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from compiler import api
+from compiler.cache import Cache
+from compiler.graph.formula import Formula
+from compiler.graph.graph import Graph, Node, Value
+from compiler.pipeline import SWITCHES, stages
+from compiler.program import Program
+
+CODE_SUFFIXES = {"cpu": "o", "cuda": "cubin"}
+
+
+def switches() -> list[str]:
+    return SWITCHES
+
+
+def listings(**arguments: Any) -> Iterator[tuple[str, list[str]]]:
+    """The lines of the graph as it is imported, and after each pass. The arguments are those of `compile`."""
+    bound = signature(api.compile).bind(**arguments)
+    bound.apply_defaults()
+    for stage, graph in stages(api.make_request(*bound.arguments.values()), Cache()):
+        yield stage, _Listing().of(graph)
+
+
+def code_files(program: Program, target: str) -> dict[str, bytes]:
+    """Each kernel's machine code, and the steps that run them, by file name."""
+    executable = program._executable
+    files = {code: f"{code}.{CODE_SUFFIXES[target]}" for code in executable.code}
+    steps = [
+        {"file": files[step.code], "kind": step.kind, "nodes": step.nodes, "grid": step.grid and asdict(step.grid)}
+        for step in executable.steps
+    ]
+    binaries = {files[code]: binary for code, binary in executable.code.items()}
+    return binaries | {"steps.json": json.dumps(steps, indent=2).encode()}
+
+
+class _Listing:
+    def __init__(self) -> None:
+        self._unnamed: dict[Value, str] = {}
+
+    def of(self, graph: Graph) -> list[str]:
+        inputs = [f"input {self._typed(value)}" for value in graph.inputs.values()]
+        nodes = [*map(self._node, graph.nodes)]
+        return [*inputs, *nodes, *(f"output {name} = {self._name(value)}" for name, value in graph.outputs.items())]
+
+    def _node(self, node: Node) -> str:
+        settings = {field.name: getattr(node.op, field.name) for field in fields(node.op)}
+        shown = [
+            _formula(value) if isinstance(value, Formula) else f"{name}={value}"
+            for name, value in settings.items()
+            if name != "space" and value != ()
+        ]
+        text = f"{type(node.op).__name__}({', '.join([*map(self._name, node.inputs), *shown])})"
+        if node.epilogue:
+            text += f" then ({', '.join([*map(self._name, node.extras), _formula(node.epilogue)])})"
+        return f"{self._typed(node.output)} = {text}  # {' + '.join(origin.name for origin in sorted(node.origins))}"
+
+    def _name(self, value: Value) -> str:
+        if value.data is not None:
+            return f"constant {_kind(value.dtype, value.shape)}"
+        return value.name or self._unnamed.setdefault(value, f"%{len(self._unnamed)}")
+
+    def _typed(self, value: Value) -> str:
+        is_strided = value.view and not value.view.is_row_major
+        strides = f" strides {list(value.view.strides)}" if value.view and is_strided else ""
+        return f"{self._name(value)}: {_kind(value.dtype, value.shape)}{strides}"
+
+
+def _kind(dtype: np.dtype, shape: tuple[int, ...]) -> str:
+    return f"{dtype}{list(shape)}"
+
+
+def _formula(formula: Formula) -> str:
+    """Its operations in order, without their operands."""
+    operations = [step.op for step in formula.instructions if step.op not in ("input", "constant")]
+    return "{" + (" ".join(operations) or "copy") + "}"
