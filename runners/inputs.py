@@ -11,6 +11,7 @@ from runners.model_file import load_model
 
 _MAX_VALUES = 1 << 30  # in one input: 4 GiB of float32, and every input set is held more than once
 _UNKNOWN_INTEGER_BOUND = 2  # 0 and 1 are the likeliest to be valid as a class, a flag or a segment
+_RECURRENCES = ("GRU", "LSTM", "RNN")  # whose fifth input is lengths. Runtimes disagree about a length of 0
 # Operators that move or convert their first input's values, and so keep an index an index.
 _CARRIERS = frozenset(
     {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
@@ -18,16 +19,23 @@ _CARRIERS = frozenset(
 )
 
 
-def input_shapes(model: Path, batch: int, given: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
-    """Every input's shape: as `given`, or else as declared, with a symbolic leading dimension set to `batch`."""
-    inputs = _graph_inputs(model)
+def input_shapes(
+    model: Path, batch: int, given: Mapping[str, Sequence[int]], origins: Mapping[str, str] | None = None
+) -> dict[str, tuple[int, ...]]:
+    """Every input's shape: as `given`, or else as declared, with a symbolic leading dimension set to `batch`.
+
+    `origins` says where a given shape is from, if not from the setting.
+    """
+    inputs = graph_inputs(model)
     for name in given:
         if name not in inputs:
             raise ValueError(
                 f"`input_shapes` names {name!r}, which is not an input of {model}. Its inputs are: {', '.join(inputs)}."
             )
     shapes = {
-        name: _given_shape(value, given[name]) if name in given else _declared_shape(value, batch)
+        name: _given_shape(value, given[name], (origins or {}).get(name, "`input_shapes`"))
+        if name in given
+        else _declared_shape(value, batch)
         for name, value in inputs.items()
     }
     for name, shape in shapes.items():
@@ -42,10 +50,10 @@ def input_shapes(model: Path, batch: int, given: Mapping[str, Sequence[int]]) ->
 def generate_inputs(model: Path, shapes: Mapping[str, Sequence[int]], seed: int) -> dict[str, np.ndarray]:
     """One input set. Floats are standard normal, masks are ones, and indices stay within the tables they index."""
     random = np.random.default_rng(seed)
-    return {name: _generate(value, tuple(shapes[name]), random) for name, value in _graph_inputs(model).items()}
+    return {name: _generate(value, tuple(shapes[name]), random) for name, value in graph_inputs(model).items()}
 
 
-def _graph_inputs(model: Path) -> dict[str, ir.Value]:
+def graph_inputs(model: Path) -> dict[str, ir.Value]:
     return {str(value.name): value for value in load_model(model).graph.inputs if not value.is_initializer()}
 
 
@@ -71,8 +79,8 @@ def _declared_shape(value: ir.Value, batch: int) -> tuple[int, ...]:
     return tuple(size for size in sizes if size is not None)
 
 
-def _given_shape(value: ir.Value, shape: Sequence[int]) -> tuple[int, ...]:
-    problem = f"`input_shapes` gives input {value.name!r} the shape {list(shape)}"
+def _given_shape(value: ir.Value, shape: Sequence[int], origin: str) -> tuple[int, ...]:
+    problem = f"{origin} gives input {value.name!r} the shape {list(shape)}"
     if any(size < 0 for size in shape) or 0 in shape[:1]:
         raise ValueError(f"{problem}, but no size can be negative, and the first must be at least 1.")
     if value.shape is not None:
@@ -89,7 +97,7 @@ def _generate(value: ir.Value, shape: tuple[int, ...], random: np.random.Generat
         raise ValueError(f"Cannot generate input {value.name!r} of type {value.type}. Export it as a numeric tensor.")
     tables = list(_indexed_sizes(value))
     values: np.ndarray
-    if _is_mask(value):
+    if _is_mask(value) or any(node.op_type in _RECURRENCES and place == 4 for node, place in value.uses()):
         values = np.ones(shape)
     elif tables:
         values = random.integers(min(*tables, int(dtype.max) + 1 if dtype.is_integer() else tables[0]), size=shape)

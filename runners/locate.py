@@ -1,22 +1,32 @@
 """The first kernel whose result departs from the reference's, for a row that failed its accuracy check."""
 
 import math
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runners.accuracy import check_accuracy
+from runners.accuracy import check_accuracy, default_tolerance
 from runners.models import Model, model_worker
 from runners.protocol import gather
 from runners.sides import Job
-from runners.worker import load_sets
+from runners.worker import Arrays, load_sets
 
 FIRST_PROBES = 8  # before the values' sizes are known
 PROBE_BYTES = 2**29  # of inner values held at once
 
 
+Exposer = Callable[[list[str]], Arrays]  # runs the subject on the first input set, and returns these inner values too
+
+
+def inner_limit(row_limit: float, error: float | None, precision: str, target: str) -> float:
+    """The row's limit was set for its outputs. Inner values get their precision's usual room, if the fault allows."""
+    room = default_tolerance(precision, target)
+    return max(row_limit, room if error is None else min(room, error / 2))
+
+
 def first_wrong_kernel(
-    job: Job, model: Model, written: Mapping[str, Sequence[str]], limit: float, scratch: Path
+    model: Model, written: Mapping[str, Sequence[str]], exposed: Exposer, limit: float
 ) -> str | None:
     """`written` gives the ONNX values that each kernel writes, by label, in schedule order.
 
@@ -27,7 +37,7 @@ def first_wrong_kernel(
     while start < stop:
         stride = math.ceil((stop - start) / width)
         probes = range(start + stride - 1, stop, stride)
-        wrong, largest = _probe(job, model, [values[index][1] for index in probes], limit, scratch)
+        wrong, largest = _probe(model, [values[index][1] for index in probes], exposed, limit)
         first = next((index for index in probes if values[index][1] in wrong), None)
         if first is not None:
             stop, culprit = first, values[first][0]
@@ -39,20 +49,21 @@ def first_wrong_kernel(
     return culprit
 
 
-def _probe(job: Job, model: Model, names: list[str], limit: float, scratch: Path) -> tuple[set[str], int]:
+def _probe(model: Model, names: list[str], exposed: Exposer, limit: float) -> tuple[set[str], int]:
     """Which of these values are wrong, and the bytes in the largest."""
-    theirs, ours = scratch / "inner-reference.npz", scratch / "inner.npz"
-    with model_worker(job.limits) as models:
-        models.inner_values(model, names, theirs)
-    expected = load_sets(theirs)[0]
-    exposing = replace(job, row=replace(job.row, options={**job.row.options, "expose": list(expected)}))
-    with exposing.start() as worker:
+    with tempfile.NamedTemporaryFile(prefix="pacebot-inner-") as file, model_worker() as models:
+        models.inner_values(model, names, Path(file.name))
+        expected = load_sets(file.name)[0]
+    actual = exposed(list(expected))
+    shown = [name for name in expected if name in actual]
+    wrong = {name for name in shown if not check_accuracy([actual], [{name: expected[name]}], limit).passed}
+    return wrong, max([1, *(value.nbytes for value in expected.values())])
+
+
+def exposed_by_worker(job: Job, names: list[str]) -> Arrays:
+    exposing = replace(job, row=replace(job.row, options={**job.row.options, "expose": names}))
+    with tempfile.NamedTemporaryFile(prefix="pacebot-inner-") as file, exposing.start() as worker:
         exposing.send_load(worker)
         gather([worker])
-        worker.call("run", inputs=job.inputs, outputs=ours, count=1)
-    actual = load_sets(ours)
-    theirs.unlink()
-    ours.unlink()
-    shown = [name for name in expected if name in actual[0]]
-    wrong = {name for name in shown if not check_accuracy(actual, [{name: expected[name]}], limit).passed}
-    return wrong, max([1, *(value.nbytes for value in expected.values())])
+        worker.call("run", inputs=job.inputs, outputs=file.name, count=1)
+        return load_sets(file.name)[0]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sys
-import zipfile
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,8 @@ if __name__ == "__main__":  # started by path, and Pacebot need not be installed
 
 from runners.accuracy import input_sets_needed
 from runners.caches import cache_root, written_whole
+from runners.calibration import SAMPLES, write_calibration
+from runners.given_inputs import as_input, given_arrays
 from runners.worker import Arrays, save_sets, serve
 from runners.zoo import ROWS
 
@@ -29,12 +30,16 @@ class Models:
         if source["zoo"]:
             row = ROWS[source["zoo"]]
             path, shapes = row.model(cache_root() / "zoo"), row.input_shapes(source["batch"])
-            return {"path": str(path), "digest": row.definition, "size": path.stat().st_size, "input_shapes": shapes}
+            size = sum(file.stat().st_size for file in path.parent.glob("model.*"))
+            return {"path": str(path), "digest": row.definition, "size": size, "input_shapes": shapes}
+        from runners.model_file import external_data, stored_precision
+
         path = Path(source["path"])
         shapes = _shapes(source)
-        files = [path, *(_external_data(path) if source["is_onnx"] else [])]
+        files = [path, *(external_data(path) if source["is_onnx"] else [])]
         size = sum(file.stat().st_size for file in files)
-        return {"path": str(path), "digest": _sha256(*files), "size": size, "input_shapes": shapes}
+        found = {"path": str(path), "digest": _sha256(*files), "size": size, "input_shapes": shapes}
+        return found | ({"precision": stored_precision(path)} if source["is_onnx"] else {})
 
     def feeds(self, model: Json, with_reference: bool, sets: int) -> Json:
         stem = cache_root() / "references" / _key(model, with_reference, sets)
@@ -47,6 +52,15 @@ class Models:
             file.touch()  # the cache drops what was used longest ago
         return {name: str(file) for name, file in files.items()} | {"problem": problem}
 
+    def calibration(self, model: Json) -> str:
+        path = cache_root() / "references" / f"{_key(model, False, 0)}.calibration.npz"
+        fixed, batch = model["source"]["constants"], SAMPLES if model["source"]["inputs"] else model["source"]["batch"]
+        if not path.exists():
+            with written_whole(path) as partial:
+                write_calibration(partial, lambda seed: _without(fixed, _input_set(model, seed)), batch)
+        path.touch()
+        return str(path)
+
     def inner_values(self, model: Json, names: list[str], path: str) -> None:
         from runners.model_file import load_model
         from runners.reference import reference_outputs
@@ -58,38 +72,26 @@ class Models:
 
 
 def _shapes(source: Json) -> dict[str, tuple[int, ...]]:
-    given = source["input_shapes"] | {name: array.shape for name, array in _given_arrays(source).items()}
-    if source["is_onnx"]:
-        from runners.inputs import input_shapes
+    given = {name: tuple(shape) for name, shape in source["input_shapes"].items()}
+    origins = {}
+    for name, array in _given_arrays(source).items():
+        origins[name] = "`constants`" if name in source["constants"] else source["inputs"]
+        if given.setdefault(name, array.shape) != array.shape:
+            raise ValueError(f"{origins[name]} and `input_shapes` give {name!r} different shapes. Drop one of them.")
+    if not source["is_onnx"]:
+        return given
+    from runners.inputs import input_shapes
 
-        given = input_shapes(Path(source["path"]), source["batch"], given)
-    return given
+    return input_shapes(Path(source["path"]), source["batch"], given, origins)
 
 
 def _given_arrays(source: Json) -> Arrays:
-    arrays = {name: np.asarray(values) for name, values in source["constants"].items()}
-    if not source["inputs"]:
-        return arrays
-    try:
-        with np.load(source["inputs"]) as file:
-            return dict(file) | arrays
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(
-            f"Cannot read the inputs in {source['inputs']}. Save them with numpy.savez, one array for each input."
-        ) from error
+    names = None
+    if source["is_onnx"] and (source["inputs"] or source["constants"]):
+        from runners.inputs import graph_inputs
 
-
-def _external_data(model: Path) -> list[Path]:
-    import onnx_ir as ir
-
-    from runners.model_file import load_model
-
-    tensors = (value.const_value for graph in load_model(model).graphs() for value in graph.initializers.values())
-    files = sorted({Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)})
-    for file in files:
-        if not file.is_file():
-            raise ValueError(f"{model} keeps its weights in {file}, which is missing. Put that file beside the model.")
-    return files
+        names = list(graph_inputs(Path(source["path"])))
+    return given_arrays(source["inputs"], source["constants"], names)
 
 
 def _sha256(*files: Path) -> str:
@@ -103,7 +105,8 @@ def _sha256(*files: Path) -> str:
 def _key(model: Json, with_reference: bool, sets: int) -> str:
     """A hash of all that shapes the inputs and the reference, our own code included."""
     source = model["source"]
-    code = [Path(__file__).with_name(f"{name}.py") for name in ("accuracy", "inputs", "model_worker", "reference")]
+    modules = "accuracy", "calibration", "given_inputs", "inputs", "model_worker", "reference"
+    code = [Path(__file__).with_name(f"{name}.py") for name in modules]
     files = _sha256(*code, *([Path(source["inputs"])] if source["inputs"] else []))
     versions = [np.__version__, *(found.version for found in metadata.distributions(name="onnxruntime"))]
     parts = [model["digest"], model["input_shapes"], source["constants"], with_reference, sets, files, versions]
@@ -120,7 +123,11 @@ def _input_set(model: Json, seed: int) -> Arrays:
     from runners.inputs import generate_inputs
 
     generated = generate_inputs(Path(model["path"]), model["input_shapes"], seed)
-    return {name: given.get(name, array).astype(array.dtype) for name, array in generated.items()}
+    return {name: as_input(name, given.get(name, array), array.dtype) for name, array in generated.items()}
+
+
+def _without(names: Json, arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if name not in names}
 
 
 def _more_sets(model: Json, first: Arrays, wanted: int) -> list[Arrays]:
@@ -147,7 +154,7 @@ def _write_feeds(model: Json, files: dict[str, Path], sets: int) -> str | None:
         inputs += _more_sets(model, inputs[0], sets)
     fixed = model["source"]["constants"]
     contents = {
-        "inputs": [{name: array for name, array in arrays.items() if name not in fixed} for arrays in inputs],
+        "inputs": [_without(fixed, arrays) for arrays in inputs],
         "constants": [{name: inputs[0][name] for name in fixed}],
         "reference": reference,
     }

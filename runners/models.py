@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runners.caches import cache_root
-from runners.protocol import Limits, Worker
+from runners.protocol import DEFAULT_SECONDS, Limits, Worker, default_memory_limit
 from runners.sides import worker_environment
 
 
@@ -31,16 +31,18 @@ class Model:
     digest: str  # of the file and its external data; for a zoo row, its definition
     size: int
     input_shapes: dict[str, tuple[int, ...]]
+    precision: str = "fp32"  # that a user's file is stored in
 
 
 @dataclass(frozen=True)
 class Feeds:
-    """Files of array sets. `problem` says why there is no `reference`, if one was asked for."""
+    """Files of arrays. `problem` says why there is no `reference`, if one was asked for."""
 
     inputs: Path | None = None
     constants: Path | None = None
     reference: Path | None = None
     problem: str | None = None
+    calibration: Path | None = None
 
 
 class ModelWorker:
@@ -52,12 +54,16 @@ class ModelWorker:
     def inspect(self, source: ModelSource) -> Model:
         found = self._worker.call("inspect", source=vars(source))
         shapes = {name: tuple(shape) for name, shape in found["input_shapes"].items()}
-        return Model(source, Path(found["path"]), found["digest"], found["size"], shapes)
+        return Model(
+            source, Path(found["path"]), found["digest"], found["size"], shapes, found.get("precision", "fp32")
+        )
 
-    def feeds(self, model: Model, with_reference: bool, sets: int = 1) -> Feeds:
+    def feeds(self, model: Model, precision: str, with_reference: bool, sets: int = 1) -> Feeds:
         """Seeded inputs: as many sets as the reference's outputs need for pooling, or else `sets`."""
         found = self._worker.call("feeds", model=_as_json(model), with_reference=with_reference, sets=sets)
         problem = found.pop("problem", None)
+        if precision == "int8":
+            found["calibration"] = self._worker.call("calibration", model=_as_json(model))
         return Feeds(problem=problem, **{name: Path(path) for name, path in found.items()})
 
     def inner_values(self, model: Model, names: Sequence[str], path: Path) -> None:
@@ -66,7 +72,8 @@ class ModelWorker:
 
 
 @contextmanager
-def model_worker(limits: Limits) -> Iterator[ModelWorker]:
+def model_worker() -> Iterator[ModelWorker]:
+    limits = Limits(DEFAULT_SECONDS, default_memory_limit())  # a row's own limits are for its subject
     env = worker_environment() | {"PACEBOT_CACHE": str(cache_root())}
     with Worker("reference", Path(__file__).with_name("model_worker.py"), Path.cwd(), env, limits) as worker:
         yield ModelWorker(worker)

@@ -15,8 +15,11 @@ from selectors import EVENT_READ, DefaultSelector
 from typing import Any, Self
 
 from runners.errors import WorkerError
+from runners.machine import total_memory
 from runners.process_tree import ProcessTree
 
+DEFAULT_SECONDS = 30 * 60
+DEFAULT_MEMORY_SHARE = 0.75  # of the machine's, for one worker and all that it starts
 WATCH_SECONDS = 0.1
 MAX_REPLY_BYTES = 64 * 2**20
 MAX_LOG_BYTES = 16 * 2**20
@@ -28,6 +31,10 @@ MAX_MESSAGE_CHARACTERS = 2000
 class Limits:
     seconds: float  # for each request
     memory_bytes: int  # for a worker's whole process tree
+
+
+def default_memory_limit() -> int:
+    return int(total_memory() * DEFAULT_MEMORY_SHARE)
 
 
 class Worker:

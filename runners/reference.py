@@ -1,14 +1,14 @@
 """The outputs that both sides are held to: onnxruntime on the CPU, in float32, with graph optimisations off."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
-from runners.model_file import load_model
+from runners.model_file import graphs, load_model
 
 _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")  # of Cast; of Random* and EyeLike; of DequantizeLinear
@@ -73,20 +73,13 @@ def _expose(graph: ir.Graph, names: Sequence[str], path: Path) -> None:
 def _widen(model: ir.Model) -> bool:
     """Make every 16-bit float a float32, in subgraphs and functions too. Returns whether there were any."""
     changed = False
-    for graph in _graphs(model):
+    for graph in graphs(model):
         for value in (*graph.inputs, *graph.initializers.values(), *(out for node in graph for out in node.outputs)):
             changed |= _widen_value(value)
         for node in graph:
             for attribute in list(node.attributes.values()):
                 changed |= _widen_attribute(node, attribute)
     return changed
-
-
-def _graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    yield from model.graphs()
-    for function in model.functions.values():
-        yield function.graph
-        yield from function.subgraphs()
 
 
 def _widen_value(value: ir.Value) -> bool:

@@ -97,7 +97,7 @@ class Subject:
 
     def run(self, inputs: str | None, outputs: str, count: int | None = None) -> None:
         sets = load_sets(inputs, count) if inputs else [{}]
-        save_sets(outputs, [_as_arrays(self.program.run(arrays)) for arrays in sets])
+        save_sets(outputs, [as_arrays(self.program.run(arrays)) for arrays in sets])
 
     def bind(self, inputs: str | None) -> None:
         self.inputs = load_sets(inputs, 1)[0] if inputs else {}
@@ -121,7 +121,7 @@ class Subject:
         if hasattr(self.program, "bind"):
             has_outputs = hasattr(self.program, "outputs")
             self.last_result = self.program.outputs() if has_outputs else self.program.run(self.inputs)
-        outputs = _as_arrays(self.last_result)
+        outputs = as_arrays(self.last_result)
         checksum = 0
         for name, array in outputs.items():
             checksum = zlib.crc32(array.tobytes(), zlib.crc32(f"{name}{array.shape}".encode(), checksum))
@@ -157,7 +157,7 @@ def _files_from_elsewhere() -> list[str]:
     return sorted(file for file in files if isinstance(file, str) and not file.startswith(environment))
 
 
-def _as_arrays(outputs: object) -> Arrays:
+def as_arrays(outputs: object) -> Arrays:
     if outputs is None:
         return {}
     if not isinstance(outputs, Mapping):

@@ -1,54 +1,64 @@
-"""BERT, as PyTorch exports Hugging Face's."""
+"""BERT, as PyTorch exports Hugging Face's, or as tf2onnx converts Google's."""
 
 import numpy as np
-import onnx
 
-from runners.zoo.graph import Graph
-from runners.zoo.transformer import Sizes, additive_mask, embedding, gelu, gemm, layer_norm, linear, self_attention
+from runners.zoo import transformer as blocks
+from runners.zoo.feeds import CASED_WORDS, UNCASED_WORDS
+from runners.zoo.graph import BATCH, Graph
+from runners.zoo.transformer import SCORE_GAIN, Sizes
 
-_CASED_VOCABULARY = 28_996
 _POSITIONS = 512
 _EPSILON = 1e-12
-# With stronger branches all tokens converge on one vector, and the last layers' attention stops mattering.
-_ATTENTION_GAIN = 0.4
-_FEED_FORWARD_GAIN = 0.4
+_BASE_128 = Sizes(128, width=768, heads=12, layers=12, inner_width=3072)
+_BASE = Sizes(384, width=768, heads=12, layers=12, inner_width=3072)
+_LARGE = Sizes(384, width=1024, heads=16, layers=24, inner_width=4096)
 
 
-def bert_mrpc() -> onnx.ModelProto:
-    """BertForSequenceClassification, on a padded pair of sentences."""
-    graph, sizes = Graph("bert_mrpc"), _base(tokens=128)
-    ids, mask, segments = (
-        graph.input(name, [sizes.tokens], np.int64) for name in ("input_ids", "attention_mask", "token_type_ids")
+def bert_mrpc(graph: Graph) -> None:
+    """Two classes for a padded pair of sentences."""
+    pooled = _pooler(graph, "/bert/pooler", _of_pair(graph, CASED_WORDS, _BASE_128), _BASE_128)
+    graph.output(blocks.gemm(graph, "/classifier", pooled, _BASE_128.width, 2, gain=2.0), "logits", [BATCH, 2])
+
+
+def bert_large_squad(graph: Graph) -> None:
+    """For each token, how likely an answer starts and ends there."""
+    both = blocks.linear(graph, "/qa_outputs", _of_pair(graph, UNCASED_WORDS, _LARGE), _LARGE.width, 2)
+    for name, logits in zip(("start", "end"), graph.op_with_outputs(2, "", "Split", both, axis=-1), strict=True):
+        graph.output(graph.op("", "Squeeze", logits, [-1]), f"{name}_logits", [BATCH, _LARGE.tokens])
+
+
+def bert_base_cased(graph: Graph) -> None:
+    _of_ids(graph, CASED_WORDS, _BASE)
+
+
+def bert_large_uncased(graph: Graph) -> None:
+    _of_ids(graph, UNCASED_WORDS, _LARGE)
+
+
+def _of_pair(graph: Graph, words: int, sizes: Sizes) -> str:
+    names = "input_ids", "attention_mask", "token_type_ids"
+    ids, mask, segments = (graph.input(name, [BATCH, sizes.tokens], np.int64) for name in names)
+    x = _embeddings(graph, "/bert/embeddings", ids, segments, words, sizes)
+    return _encoder(graph, "/bert/encoder", x, blocks.additive_mask(graph, "/bert", mask), sizes)
+
+
+def _of_ids(graph: Graph, words: int, sizes: Sizes) -> None:
+    """BertModel, given ids alone: one segment, and nothing masked."""
+    ids = graph.input("input_ids", [BATCH, sizes.tokens], np.int64)
+    x = _embeddings(graph, "/embeddings", ids, np.zeros((1, sizes.tokens), np.int64), words, sizes)
+    x = graph.output(
+        _encoder(graph, "/encoder", x, None, sizes), "last_hidden_state", [BATCH, sizes.tokens, sizes.width]
     )
-    x = _embeddings(graph, "/bert/embeddings", ids, segments, _CASED_VOCABULARY, sizes)
-    x = _encoder(graph, "/bert/encoder", x, additive_mask(graph, "/bert", mask), sizes)
-    pooled = _pooler(graph, "/bert/pooler", x, sizes)
-    graph.output(gemm(graph, "/classifier", pooled, sizes.width, 2, gain=2.0), "logits", [2])
-    return graph.model
+    graph.output(_pooler(graph, "/pooler", x, sizes), "pooler_output", [BATCH, sizes.width])
 
 
-def bert_base_cased_fp16() -> onnx.ModelProto:
-    """BertModel in half precision, given ids alone: one segment, and nothing masked."""
-    graph, sizes = Graph("bert_base_cased", np.float16), _base(tokens=384)
-    ids = graph.input("input_ids", [sizes.tokens], np.int64)
-    segments = graph.constant("/embeddings", np.zeros((1, sizes.tokens), np.int64))
-    x = _embeddings(graph, "/embeddings", ids, segments, _CASED_VOCABULARY, sizes)
-    x = graph.output(_encoder(graph, "/encoder", x, None, sizes), "last_hidden_state", [sizes.tokens, sizes.width])
-    graph.output(_pooler(graph, "/pooler", x, sizes), "pooler_output", [sizes.width])
-    return graph.model
-
-
-def _base(tokens: int) -> Sizes:
-    return Sizes(tokens, width=768, heads=12, layers=12, inner_width=3072)
-
-
-def _embeddings(graph: Graph, scope: str, ids: str, segments: str, vocabulary: int, sizes: Sizes) -> str:
-    positions = graph.constant(scope, np.arange(sizes.tokens)[None])
-    word = embedding(graph, f"{scope}/word_embeddings", ids, vocabulary, sizes.width, std=1.0)
-    segment = embedding(graph, f"{scope}/token_type_embeddings", segments, 2, sizes.width, std=0.2)
-    position = embedding(graph, f"{scope}/position_embeddings", positions, _POSITIONS, sizes.width, std=0.3)
+def _embeddings(graph: Graph, scope: str, ids: str, segments: str | np.ndarray, words: int, sizes: Sizes) -> str:
+    word = blocks.embedding(graph, f"{scope}/word_embeddings", ids, words, sizes.width)
+    segment = blocks.embedding(graph, f"{scope}/token_type_embeddings", segments, 2, sizes.width, std=0.2)
+    places = np.arange(sizes.tokens)[None]
+    position = blocks.embedding(graph, f"{scope}/position_embeddings", places, _POSITIONS, sizes.width, std=0.3)
     total = graph.op(scope, "Add", graph.op(scope, "Add", word, segment), position)
-    return layer_norm(graph, f"{scope}/LayerNorm", total, sizes.width, _EPSILON)
+    return blocks.layer_norm(graph, f"{scope}/LayerNorm", total, sizes.width, _EPSILON)
 
 
 def _encoder(graph: Graph, scope: str, x: str, mask: str | None, sizes: Sizes) -> str:
@@ -58,19 +68,22 @@ def _encoder(graph: Graph, scope: str, x: str, mask: str | None, sizes: Sizes) -
 
 
 def _layer(graph: Graph, scope: str, x: str, mask: str | None, sizes: Sizes) -> str:
-    context = self_attention(graph, f"{scope}/attention/self", x, mask, sizes)
-    x = _residual(graph, f"{scope}/attention/output", x, context, sizes.width, sizes.width, _ATTENTION_GAIN)
-    inner = linear(graph, f"{scope}/intermediate/dense", x, sizes.width, sizes.inner_width)
-    inner = gelu(graph, f"{scope}/intermediate/intermediate_act_fn", inner)
-    return _residual(graph, f"{scope}/output", x, inner, sizes.inner_width, sizes.width, _FEED_FORWARD_GAIN)
+    attention, gains = f"{scope}/attention/self", {"query": SCORE_GAIN, "key": SCORE_GAIN, "value": 1.0}
+    query, key, value = (blocks.heads(graph, f"{attention}/{name}", x, sizes, gain) for name, gain in gains.items())
+    context = blocks.attend(graph, attention, query, key, value, mask, sizes)
+    x = _residual(graph, f"{scope}/attention/output", x, context, sizes.width, sizes.width)
+    inner = blocks.linear(graph, f"{scope}/intermediate/dense", x, sizes.width, sizes.inner_width)
+    inner = (blocks.tanh_gelu if graph.tensorflow else blocks.gelu)(
+        graph, f"{scope}/intermediate/intermediate_act_fn", inner
+    )
+    return _residual(graph, f"{scope}/output", x, inner, sizes.inner_width, sizes.width)
 
 
-def _residual(graph: Graph, scope: str, x: str, branch: str, branch_width: int, width: int, gain: float) -> str:
-    """Project the branch, add it to `x`, and normalise."""
-    projected = linear(graph, f"{scope}/dense", branch, branch_width, width, gain)
-    return layer_norm(graph, f"{scope}/LayerNorm", graph.op(scope, "Add", projected, x), width, _EPSILON)
+def _residual(graph: Graph, scope: str, x: str, branch: str, branch_width: int, width: int) -> str:
+    total = blocks.add_branch(graph, f"{scope}/dense", x, branch, branch_width, width)
+    return blocks.layer_norm(graph, f"{scope}/LayerNorm", total, width, _EPSILON)
 
 
 def _pooler(graph: Graph, scope: str, x: str, sizes: Sizes) -> str:
-    first_token = graph.op(scope, "Gather", x, graph.constant(scope, 0), axis=1)
-    return graph.op(f"{scope}/activation", "Tanh", gemm(graph, f"{scope}/dense", first_token, sizes.width, sizes.width))
+    dense = blocks.gemm(graph, f"{scope}/dense", graph.op(scope, "Gather", x, 0, axis=1), sizes.width, sizes.width)
+    return graph.op(f"{scope}/activation", "Tanh", dense)

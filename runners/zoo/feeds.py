@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+CASED_WORDS, UNCASED_WORDS = 28_996, 30_522
+GPT2_WORDS, LLAMA_WORDS, T5_WORDS, WHISPER_WORDS, WIKITEXT_WORDS = 50_257, 32_000, 32_110, 51_865, 33_278
+_CAP = 1_000_000  # stands for each of MLPerf's six tables of 3 to 40 million rows, which would take 96 GB
+CRITEO_TABLES = (
+    *(_CAP, 39043, 17289, 7420, 20263, 3, 7120, 1543, 63, _CAP, _CAP, 403346, 10),
+    *(2208, 11938, 155, 4, 976, 14, _CAP, _CAP, _CAP, 585935, 12972, 108, 36),
+)
 _PATCH_SIZES = (1, 4, 16, 64)  # in pixels
+Shapes = dict[str, tuple[int, ...]]
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -15,15 +24,14 @@ class Images:
     White noise would not do. All such images look the same after global pooling, so they give the same output.
     """
 
-    name: str
     size: int
-    channels_last: bool = False
+    tensorflow: bool = False
 
-    def shapes(self, batch: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, batch: int) -> Shapes:
         plane = (self.size, self.size)
-        return {self.name: (batch, *plane, 3) if self.channels_last else (batch, 3, *plane)}
+        return {"input:0": (batch, *plane, 3)} if self.tensorflow else {"input": (batch, 3, *plane)}
 
-    def generate(self, batch: int, random: np.random.Generator) -> dict[str, np.ndarray]:
+    def generate(self, batch: int, random: np.random.Generator) -> Arrays:
         patches = (*_PATCH_SIZES, self.size)
         images = np.zeros((batch, 3, self.size, self.size), np.float32)
         for patch in patches:
@@ -31,26 +39,48 @@ class Images:
             colours = random.random((batch, 3, count, count), dtype=np.float32) - 0.5
             images += colours.repeat(patch, axis=2).repeat(patch, axis=3)[:, :, : self.size, : self.size]
         images *= math.sqrt(12 / len(patches))  # each uniform term has variance 1/12
-        return {self.name: np.ascontiguousarray(images.transpose(0, 2, 3, 1)) if self.channels_last else images}
+        return dict.fromkeys(self.shapes(batch), images.transpose(0, 2, 3, 1).copy() if self.tensorflow else images)
 
 
 @dataclass(frozen=True)
-class Tokens:
-    """Random token ids. With `sentence_pair`, two segments, then padding over an eighth to a half of the length."""
+class SentencePair:
+    """Random token ids in two segments, then padding over an eighth to a half of the length."""
 
     length: int
-    vocabulary: int
-    sentence_pair: bool = False
+    words: int
 
-    def shapes(self, batch: int) -> dict[str, tuple[int, ...]]:
-        names = ("input_ids", "attention_mask", "token_type_ids") if self.sentence_pair else ("input_ids",)
-        return dict.fromkeys(names, (batch, self.length))
+    def shapes(self, batch: int) -> Shapes:
+        return dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (batch, self.length))
 
-    def generate(self, batch: int, random: np.random.Generator) -> dict[str, np.ndarray]:
-        ids = random.integers(1, self.vocabulary, (batch, self.length), dtype=np.int64)  # 0 is the padding token
-        if not self.sentence_pair:
-            return {"input_ids": ids}
+    def generate(self, batch: int, random: np.random.Generator) -> Arrays:
+        ids = random.integers(1, self.words, (batch, self.length), dtype=np.int64)  # 0 is the padding token
         position = np.arange(self.length)
         used = random.integers(self.length // 2, self.length * 7 // 8, (batch, 1))
         mask = (position < used).astype(np.int64)
         return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": (position >= used // 2) * mask}
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Indices `below` a bound, or one for each column; or else floats of mean 0 and variance 1."""
+
+    name: str
+    shape: tuple[int | None, ...]  # with None for the batch
+    below: int | tuple[int, ...] | None = None
+    dtype: str = "float32"
+
+    def shapes(self, batch: int) -> Shapes:
+        return {self.name: tuple(size or batch for size in self.shape)}
+
+    def generate(self, batch: int, random: np.random.Generator) -> Arrays:
+        shape = self.shapes(batch)[self.name]
+        if self.below:
+            return {self.name: random.integers(0, self.below, shape, dtype=np.int64)}
+        return {self.name: ((random.random(shape, dtype=np.float32) - 0.5) * math.sqrt(12)).astype(self.dtype)}
+
+
+def tokens(length: int, words: int) -> Uniform:
+    return Uniform("input_ids", (None, length), words)
+
+
+Feed = Images | SentencePair | Uniform

@@ -3,15 +3,26 @@
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-_OPSET = 17
 _IR_VERSION = 8  # the one released with opset 17
+_SMALLEST_EXTERNAL = 1 << 16  # bytes
+_PAGE = 4096  # ONNX asks for external tensors to start on one, so that they can be mapped
+_TENSORFLOW_NAMES = {
+    "AveragePool": "AvgPool",
+    "BatchNormalization": "FusedBatchNorm",
+    "Clip": "Relu6",
+    "Concat": "concat",
+    "Conv": "Conv2D",
+}
+Dimensions = Sequence[int | str]
+BATCH = "batch"
 
 
 def seeded(name: str, shape: Sequence[int], std: float, mean: float = 0.0) -> np.ndarray:
@@ -26,63 +37,80 @@ def seeded(name: str, shape: Sequence[int], std: float, mean: float = 0.0) -> np
 class Graph:
     """A model under construction. Values are passed around by name; floats are stored as `dtype`."""
 
-    def __init__(self, name: str, dtype: DTypeLike = np.float32, output_suffix: str = "_output_0") -> None:
-        """The default `output_suffix` is PyTorch's; tf2onnx's is ":0"."""
-        self.dtype = np.dtype(dtype)
+    def __init__(self, name: str, dtype: DTypeLike, opset: int, tensorflow: bool, data: BinaryIO | None) -> None:
+        """Names follow PyTorch's exporter, or tf2onnx. With a `data` file, large weights go straight into it."""
+        self.dtype, self.tensorflow = np.dtype(dtype), tensorflow
         self.element_type = helper.np_dtype_to_tensor_dtype(self.dtype)
-        self._output_suffix = output_suffix
+        self._data = data
         self._node_names: set[str] = set()
         self.model = helper.make_model(
             helper.make_graph([], name, [], []),
             producer_name="pacebot",
             ir_version=_IR_VERSION,
-            opset_imports=[helper.make_opsetid("", _OPSET)],
+            opset_imports=[helper.make_opsetid("", opset)],
         )
 
-    def input(self, name: str, sample_shape: Sequence[int], dtype: DTypeLike | None = None) -> str:
-        self.model.graph.input.append(_batched(name, sample_shape, np.dtype(dtype or self.dtype)))
+    def input(self, name: str, shape: Dimensions, dtype: DTypeLike | None = None) -> str:
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype or self.dtype))
+        self.model.graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
-    def output(self, value: str, name: str, sample_shape: Sequence[int]) -> str:
+    def output(self, value: str, name: str, shape: Dimensions) -> str:
         """Rename `value`, which no node may have read yet, and make it an output."""
         producer = next(node for node in reversed(self.model.graph.node) if value in node.output)
         producer.output[list(producer.output).index(value)] = name
-        self.model.graph.output.append(_batched(name, sample_shape, self.dtype))
+        self.model.graph.output.append(helper.make_tensor_value_info(name, self.element_type, shape))
         return name
 
-    def weight(self, name: str, values: np.ndarray) -> str:
-        self.model.graph.initializer.append(numpy_helper.from_array(values.astype(self.dtype, copy=False), name))
+    def parameter(self, scope: str, name: str) -> str:
+        """As PyTorch names them, ("/layer1/layer1.0/conv1", "weight") gives layer1.0.conv1.weight."""
+        if self.tensorflow:
+            return f"{scope}/{name}"
+        parts = scope.strip("/").split("/")
+        children = [*parts[1:], name]
+        kept = [part for part, child in zip(parts, children, strict=True) if not child.startswith(f"{part}.")]
+        return ".".join([*kept, name])
+
+    def random(self, scope: str, name: str, shape: Sequence[int], std: float, mean: float = 0.0) -> np.ndarray:
+        return seeded(self.parameter(scope, name), shape, std, mean)
+
+    def seeded_weight(self, scope: str, name: str, shape: Sequence[int], std: float, mean: float = 0.0) -> str:
+        return self.weight(scope, name, self.random(scope, name, shape, std, mean))
+
+    def weight(self, scope: str, name: str, values: np.ndarray) -> str:
+        name, values = self.parameter(scope, name), np.ascontiguousarray(values, self.dtype)
+        if not self._data or values.nbytes < _SMALLEST_EXTERNAL:
+            self.model.graph.initializer.append(numpy_helper.from_array(values, name))
+            return name
+        self._data.write(bytes(-self._data.tell() % _PAGE))
+        tensor = self.model.graph.initializer.add(name=name, data_type=self.element_type, dims=values.shape)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        place = {"location": Path(self._data.name).name, "offset": self._data.tell(), "length": values.nbytes}
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+        self._data.write(values.data)
         return name
 
-    def constant(self, scope: str, value: ArrayLike) -> str:
-        """A Constant node: int64 for integers, the graph's type for floats."""
+    def constant(self, scope: str, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
+        """A Constant node. Floats have the graph's type, unless another is given."""
         array = np.asarray(value)
-        array = array.astype(np.int64 if array.dtype.kind == "i" else self.dtype)
+        array = array.astype(dtype or (self.dtype if array.dtype.kind == "f" else array.dtype))
         return self.op(scope, "Constant", value=numpy_helper.from_array(array))
 
-    def op(self, scope: str, op_type: str, *inputs: str, **attributes: Any) -> str:
-        """A node named as PyTorch names it: scope/Add, then scope/Add_1, and so on."""
-        name, repeats = f"{scope}/{op_type}", 0
+    def op(self, scope: str, op_type: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
+        """A node named as exporters do: scope/Add, then scope/Add_1, and so on. Numbers become Constant nodes."""
+        return self.op_with_outputs(1, scope, op_type, *inputs, **attributes)[0]
+
+    def op_with_outputs(
+        self, count: int, scope: str, op_type: str, *inputs: str | ArrayLike, label: str = "", **attributes: Any
+    ) -> list[str]:
+        label = label or (_TENSORFLOW_NAMES.get(op_type, op_type) if self.tensorflow else op_type)
+        names = [x if isinstance(x, str) else self.constant(scope, x) for x in inputs]
+        name, repeats = f"{scope}/{label}", 0
         while name in self._node_names:
             repeats += 1
-            name = f"{scope}/{op_type}_{repeats}"
-        return self.node(name, op_type, *inputs, **attributes)
-
-    def node(self, name: str, op_type: str, *inputs: str, **attributes: Any) -> str:
-        """A node with exactly this name. Returns its output."""
+            name = f"{scope}/{label}_{repeats}"
         self._node_names.add(name)
-        output = name + self._output_suffix
-        self.model.graph.node.append(helper.make_node(op_type, inputs, [output], name, **attributes))
-        return output
-
-
-def parameter(scope: str, name: str) -> str:
-    """PyTorch's name for a module's parameter: ("/layer1/layer1.0/conv1", "weight") gives layer1.0.conv1.weight."""
-    parts = scope.strip("/").split("/")
-    children = [*parts[1:], name]
-    kept = [part for part, child in zip(parts, children, strict=True) if not child.startswith(f"{part}.")]
-    return ".".join([*kept, name])
-
-
-def _batched(name: str, sample_shape: Sequence[int], dtype: np.dtype) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), ["batch", *sample_shape])
+        outputs = [f"{name}{':' if self.tensorflow else '_output_'}{number}" for number in range(count)]
+        self.model.graph.node.append(helper.make_node(op_type, names, outputs, name, **attributes))
+        return outputs

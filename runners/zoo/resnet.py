@@ -1,75 +1,78 @@
-"""ResNet, as PyTorch exports torchvision's, with BatchNorm left unfolded."""
+"""ResNet-50 in three forms, and ResNeXt."""
 
-import math
-from dataclasses import replace
+from runners.zoo.convolution import SAME, Features, Layers
+from runners.zoo.graph import BATCH, Graph
 
-import onnx
-
-from runners.zoo.convolution import Features, batch_norm, classifier_weights, convolve, dense_filters, rectified
-from runners.zoo.graph import Graph, parameter
-
-_EXPANSION = 4
-_SHIFT = 0.5  # BatchNorm's mean in front of a ReLU, in standard deviations
+_WIDTHS = (64, 128, 256, 512)
+_BLOCKS_50 = (3, 4, 6, 3)
 _BRANCH_STD = 0.5  # of a residual branch: enough for each of its layers to show in the output
-_MAX_POOL_LIFT = 0.8  # how far the stem's pooling raises the mean, in standard deviations; measured
 
 
-def resnet50() -> onnx.ModelProto:
-    """Version 1.5: a stage's stride is in its first 3x3 convolution."""
-    graph = Graph("resnet50")
-    x = _stem(graph, Features(graph.input("input", [3, 224, 224]), channels=3))
-    for stage, (blocks, width) in enumerate([(3, 64), (4, 128), (6, 256), (3, 512)], start=1):
-        for block in range(blocks):
+def resnet50(graph: Graph) -> None:
+    """torchvision's version 1.5: a stage's stride is in its first 3x3 convolution."""
+    layers = Layers(graph, shift=1.0)
+    graph.output(layers.logits("/fc", _stages(layers, _BLOCKS_50)), "output", [BATCH, 1000])
+
+
+def resnet50_mlperf(graph: Graph) -> None:
+    """The same body, with probabilities of 1001 classes."""
+    layers = Layers(graph, shift=1.0)
+    layers.predictions("softmax", layers.logits("/dense", _stages(layers, _BLOCKS_50), 1001))
+
+
+def resnext101_64x4d(graph: Graph) -> None:
+    layers = Layers(graph, shift=1.0)
+    x = _stages(layers, (3, 4, 23, 3), groups=64, widening=4)
+    graph.output(layers.logits("/last_linear", x), "output", [BATCH, 1000])
+
+
+def stem(layers: Layers) -> Features:
+    x = layers.norm("/bn1", layers.conv("/conv1", layers.image(224), 64, kernel=7, stride=2))
+    return layers.max_pool("/maxpool", layers.relu("/relu", x), 3, stride=2, padding=1)
+
+
+def _stages(layers: Layers, blocks: tuple[int, ...], groups: int = 1, widening: int = 1) -> Features:
+    x = stem(layers)
+    for stage, (count, width) in enumerate(zip(blocks, _WIDTHS, strict=True), start=1):
+        for block in range(count):
             stride = 2 if block == 0 and stage > 1 else 1
-            x = _bottleneck(graph, f"/layer{stage}/layer{stage}.{block}", x, width, stride)
-    graph.output(_head(graph, x, classes=1000), "output", [1000])
-    return graph.model
+            x = _bottleneck(
+                layers, f"/layer{stage}/layer{stage}.{block}", x, width * widening, 4 * width, stride, groups
+            )
+    return x
 
 
-def _stem(graph: Graph, x: Features) -> Features:
-    x = _relu(graph, "/relu", _conv_bn(graph, "/conv1", "/bn1", x, 64, kernel=7, stride=2))
-    pooled = graph.op("/maxpool", "MaxPool", x.value, ceil_mode=0, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
-    return replace(x, value=pooled, mean=x.mean + _MAX_POOL_LIFT * x.std)
-
-
-def _bottleneck(graph: Graph, scope: str, x: Features, width: int, stride: int) -> Features:
-    channels = width * _EXPANSION
-    y = _conv_bn(graph, f"{scope}/conv1", f"{scope}/bn1", x, width)
-    y = _relu(graph, f"{scope}/relu", y)
-    y = _conv_bn(graph, f"{scope}/conv2", f"{scope}/bn2", y, width, kernel=3, stride=stride)
-    y = _relu(graph, f"{scope}/relu_1", y)
-    y = _conv_bn(graph, f"{scope}/conv3", f"{scope}/bn3", y, channels, mean=0.0, std=_BRANCH_STD)
+def _bottleneck(
+    layers: Layers, scope: str, x: Features, width: int, channels: int, stride: int, groups: int
+) -> Features:
+    y = layers.relu(f"{scope}/relu", layers.norm(f"{scope}/bn1", layers.conv(f"{scope}/conv1", x, width)))
+    y = layers.conv(f"{scope}/conv2", y, width, 3, stride, groups=groups)
+    y = layers.relu(f"{scope}/relu_1", layers.norm(f"{scope}/bn2", y))
+    y = layers.norm(f"{scope}/bn3", layers.conv(f"{scope}/conv3", y, channels), mean=0.0, std=_BRANCH_STD)
     if x.channels != channels:
         shortcut = f"{scope}/downsample/downsample"
-        x = _conv_bn(graph, f"{shortcut}.0", f"{shortcut}.1", x, channels, stride=stride)
-    total = graph.op(scope, "Add", y.value, x.value)
-    return _relu(graph, f"{scope}/relu_2", Features(total, channels, x.mean + y.mean, math.hypot(x.std, y.std)))
+        x = layers.norm(f"{shortcut}.1", layers.conv(f"{shortcut}.0", x, channels, stride=stride))
+    return layers.relu(f"{scope}/relu_2", layers.add(scope, y, x))
 
 
-def _head(graph: Graph, x: Features, classes: int) -> str:
-    pooled = graph.op("", "Flatten", graph.op("/avgpool", "GlobalAveragePool", x.value), axis=1)
-    matrix, bias = classifier_weights("fc.weight", x, classes, gain=2.0)
-    weights = graph.weight("fc.weight", matrix), graph.weight("fc.bias", bias)
-    return graph.op("/fc", "Gemm", pooled, *weights, alpha=1.0, beta=1.0, transB=1)
+def resnet50_v2(graph: Graph) -> None:
+    """TensorFlow-Slim's: BatchNorm and ReLU come first, and a stage's stride is in its last unit."""
+    layers, root = Layers(graph, shift=1.0), "resnet_v2_50"
+    x = layers.conv(f"{root}/conv1", layers.image(224), 64, kernel=7, stride=2, mean=0.0)
+    x = layers.max_pool(f"{root}/pool1", x, 3, stride=2, padding=SAME)
+    for stage, (count, width) in enumerate(zip(_BLOCKS_50, _WIDTHS, strict=True), start=1):
+        for unit in range(1, count + 1):
+            stride = 2 if unit == count and stage < 4 else 1
+            x = _preactivated(layers, f"{root}/block{stage}/unit_{unit}/bottleneck_v2", x, width, stride)
+    x = layers.relu(f"{root}/postnorm", layers.norm(f"{root}/postnorm", x))
+    layers.predictions(f"{root}/predictions", layers.conv_logits(f"{root}/logits", x, 1001))
 
 
-def _conv_bn(
-    graph: Graph,
-    conv: str,
-    norm: str,
-    x: Features,
-    channels: int,
-    kernel: int = 1,
-    stride: int = 1,
-    mean: float = _SHIFT,
-    std: float = 1.0,
-) -> Features:
-    weight = parameter(conv, "weight")
-    filters = dense_filters(weight, x.channels, channels, kernel)
-    y = convolve(graph, f"{conv}/Conv", weight, x, filters, stride, pads=[kernel // 2] * 4)
-    weights = [parameter(norm, name) for name in ("weight", "bias", "running_mean", "running_var")]
-    return batch_norm(graph, f"{norm}/BatchNormalization", weights, y, mean, std, epsilon=1e-5)
-
-
-def _relu(graph: Graph, scope: str, x: Features) -> Features:
-    return rectified(x, graph.op(scope, "Relu", x.value))
+def _preactivated(layers: Layers, scope: str, x: Features, width: int, stride: int) -> Features:
+    active = layers.relu(f"{scope}/preact", layers.norm(f"{scope}/preact", x))
+    if x.channels != 4 * width:
+        x = layers.conv(f"{scope}/shortcut", active, 4 * width, mean=0.0)
+    elif stride > 1:
+        x = layers.max_pool(f"{scope}/shortcut", x, 1, stride)
+    y = layers.unit(f"{scope}/conv2", layers.unit(f"{scope}/conv1", active, width), width, 3, stride)
+    return layers.add(scope, x, layers.conv(f"{scope}/conv3", y, 4 * width, mean=0.0, std=_BRANCH_STD))

@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib
+import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,41 +11,59 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from runners.zoo.feeds import Images, Tokens
+from runners.zoo.digests import DIGESTS
+from runners.zoo.feeds import Arrays, Feed, Shapes
 from runners.zoo.limits import LIMITS
+
+MODEL_FILE, DATA_FILE = "model.onnx", "model.data"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to build one model file, which several rows may share.
-
-    `digest` starts the file's SHA-256. It is declared, so that a row's definition is known without building
-    anything, and a test fails with the new value whenever the graph or a weight changes.
-    """
+    """How to build one model, which several rows may share, and what it is fed."""
 
     family: str  # a module of this package, imported only to build
-    function: str  # in that module; returns an onnx.ModelProto
-    digest: str
+    function: str  # in that module; fills a Graph
+    feeds: tuple[Feed, ...]
+    description: str
+    stand_in: str = ""  # what is a guess or a cap, where the original is unknown or too large
+    dtype: str = "float32"
+    tensorflow: bool = False
+    opset: int = 17
+    is_large: bool = False  # over 2 GB, so its weights are external data
+
+    @property
+    def name(self) -> str:
+        return self.function + "_tf" * self.tensorflow + "_fp16" * (self.dtype == "float16")
+
+    @property
+    def digest(self) -> str:
+        return DIGESTS[self.name]
 
     def build(self, cache_dir: Path) -> Path:
         """The cached file. Of several callers one builds it while the others wait; none sees it half written."""
-        path = cache_dir / f"{self.function}-{self.digest}.onnx"
-        if path.exists():
-            return path
-        cache_dir.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                self._write(path)
-        return path
+        folder = cache_dir / f"{self.name}-{self.digest}"
+        if not (folder / MODEL_FILE).exists():
+            cache_dir.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_suffix(".lock")):
+                if not (folder / MODEL_FILE).exists():
+                    self._write(folder)
+        return folder / MODEL_FILE
 
-    def _write(self, path: Path) -> None:
-        model = getattr(importlib.import_module(f"runners.zoo.{self.family}"), self.function)()
-        partial = path.with_suffix(".partial")
+    def _write(self, folder: Path) -> None:
+        from runners.zoo.graph import Graph  # imports onnx
+
+        partial = folder.with_suffix(".partial")
+        partial.mkdir(exist_ok=True)
         try:
-            partial.write_bytes(model.SerializeToString(deterministic=True))
-            partial.replace(path)
+            with (partial / DATA_FILE).open("wb") if self.is_large else nullcontext() as data:
+                graph = Graph(self.function, self.dtype, self.opset, self.tensorflow, data)
+                getattr(importlib.import_module(f"runners.zoo.{self.family}"), self.function)(graph)
+            (partial / MODEL_FILE).write_bytes(graph.model.SerializeToString(deterministic=True))
+            shutil.rmtree(folder, ignore_errors=True)
+            partial.replace(folder)
         finally:
-            partial.unlink(missing_ok=True)
+            shutil.rmtree(partial, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -51,33 +71,37 @@ class ZooRow:
     """One model at one precision, with its batch size and accuracy limit for each target."""
 
     name: str
-    description: str
     recipe: Recipe
-    feed: Images | Tokens
     precision: str = "fp32"
     gpu_batch: int = 1
     cpu_batch: int = 1
+
+    @property
+    def description(self) -> str:
+        return self.recipe.description + (f". A stand-in: {self.recipe.stand_in}" if self.recipe.stand_in else "")
 
     def batch(self, target: str) -> int:
         return {"cpu": self.cpu_batch, "cuda": self.gpu_batch, "rocm": self.gpu_batch}[target]
 
     def tolerance(self, target: str) -> float:
-        return LIMITS[self.name][target]
+        on_cpu, on_gpu = LIMITS[self.name]
+        return on_cpu if target == "cpu" else on_gpu
 
     @cached_property
     def definition(self) -> str:
         """A hash of the model, the inputs and the precision. Results compare only while it stays the same."""
         digest = hashlib.sha256(f"{self.recipe.digest} {self.precision}".encode())
-        for name, value in self.inputs(batch=2, seed=0).items():
+        for name, value in self.inputs(batch=1, seed=0).items():
             digest.update(f"{name} {value.dtype} {value.shape}".encode())
             digest.update(value.tobytes())
         return digest.hexdigest()[:16]
 
-    def input_shapes(self, batch: int) -> dict[str, tuple[int, ...]]:
-        return self.feed.shapes(batch)
+    def input_shapes(self, batch: int) -> Shapes:
+        return {name: shape for feed in self.recipe.feeds for name, shape in feed.shapes(batch).items()}
 
-    def inputs(self, batch: int, seed: int) -> dict[str, np.ndarray]:
-        return self.feed.generate(batch, np.random.default_rng(seed))
+    def inputs(self, batch: int, seed: int) -> Arrays:
+        random = np.random.default_rng(seed)
+        return {name: array for feed in self.recipe.feeds for name, array in feed.generate(batch, random).items()}
 
     def model(self, cache_dir: Path) -> Path:
         """The row's ONNX file, built into `cache_dir` on first use."""

@@ -5,31 +5,58 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from benchmarks.accuracy_limits import compile_row, compiler_error
 from runners.accuracy import check_accuracy
 from runners.inputs import input_shapes
 from runners.reference import reference_outputs
 from runners.zoo import ROWS, SUITES
+from runners.zoo import row as zoo_row
 from runners.zoo.feeds import Images
-from runners.zoo.spoil import spoil_layer, weighted_layers
+from runners.zoo.graph import Graph
+from runners.zoo.spoil import spoiled
 
 TARGETS = ("cpu", "cuda", "rocm")
 # Millions of parameters and GFLOPs for one sample, as PyTorch counts them on the original definitions.
 PUBLISHED = {
-    "torchvision-resnet50_1": (25.56, 8.18),
-    "torchvision-resnet50_fp16": (25.56, 8.18),
-    "slim-mobilenet": (4.23, 1.14),
-    "bert-mrpc-onnx": (108.31, 22.35),
-    "bert_base_cased_fp16": (108.31, 70.67),
+    "resnet50": (25.56, 8.18),
+    "densenet121": (7.98, 5.67),
+    "inception_v3": (23.83, 11.43),
+    "inception_v4": (42.68, 24.51),
+    "resnext101_64x4d": (83.46, 30.92),
+    "mobilenet_v1": (4.23, 1.14),
+    "nasnet_a_large": (88.75, 47.57),
+    "resnet50_v2": (25.55, 7.0),
+    "bert_mrpc": (108.31, 22.35),
+    "word_gru": (13.83, 0.50),
+    "word_lstm": (13.99, 0.51),
+    "dpn92": (37.67, 13.00),
+    "taau": (0.016493, 24.24),
+    "dlrm": (912.5, 0.005),  # with the tables capped
+    "unet": (31.0, 96),
+    "resnet50_mlperf": (25.56, 8.18),
+    "bert_base_cased": (108.31, 70.67),
+    "bert_large_uncased": (335.14, 246.43),
+    "bert_large_squad": (334.09, 246.43),
+    "distilgpt2": (81.91, 35.33),
+    "yolov5s": (7.23, 16.4),
+    "tinyllama": (1100, 541),
+    "t5_encoder": (1224, 74),
+    "whisper_encoder": (8.21, 36.94),
+    "whisper_decoder": (29.55, 34.1),
 }
-ARCHITECTURES = [*SUITES["quick"], pytest.param("bert_base_cased_fp16", marks=pytest.mark.zoo)]
+RECIPES = {row.recipe.name: row for row in ROWS.values()}
+
+
+def marked(names, is_quick):
+    return [pytest.param(name, marks=[] if is_quick(name) else pytest.mark.zoo) for name in names]
 
 
 @pytest.fixture(scope="module")
@@ -61,72 +88,96 @@ def assert_fails_by_a_margin(name, cache, actual):
     assert result.error > 2 * result.limit
 
 
-def shapes_for_one_sample(model):
-    """By onnx's own strict inference, which is given the weights' shapes only."""
-    graph = model.graph
-    weights = [helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in graph.initializer]
-    light = helper.make_model(
-        helper.make_graph(graph.node, "light", [*graph.input, *weights], graph.output),
-        ir_version=model.ir_version,
-        opset_imports=model.opset_import,
-    )
-    for value in [*light.graph.input[: len(graph.input)], *light.graph.output]:
-        value.type.tensor_type.shape.dim[0].dim_value = 1
-    onnx.checker.check_model(light, full_check=True)
-    graph = onnx.shape_inference.infer_shapes(light, strict_mode=True).graph
+class WithoutWeights(Graph):
+    """Weights become inputs of the same shapes, so that the largest model takes no time or memory."""
+
+    def random(self, scope, name, shape, std, mean=0.0):
+        is_filter = len(shape) > 2  # which the recipes scale by their own statistics
+        return super().random(scope, name, shape, std, mean) if is_filter else np.broadcast_to(np.float32(1), shape)
+
+    def weight(self, scope, name, values):
+        return self.input(self.parameter(scope, name), values.shape)
+
+
+def outline(row):
+    """The row's graph for one sample, each value's shape by onnx's own strict inference, and the weights' names."""
+    recipe, fed = row.recipe, row.input_shapes(1)
+    graph = WithoutWeights(recipe.function, recipe.dtype, recipe.opset, recipe.tensorflow, None)
+    getattr(import_module(f"runners.zoo.{recipe.family}"), recipe.function)(graph)
+    for value in graph.model.graph.input:
+        for dimension, size in zip(value.type.tensor_type.shape.dim, fed.get(value.name, ()), strict=False):
+            assert dimension.dim_param or dimension.dim_value == size
+            dimension.dim_value = size
+    onnx.checker.check_model(graph.model, full_check=True)
+    graph = onnx.shape_inference.infer_shapes(graph.model, strict_mode=True, data_prop=True).graph
     values = [*graph.input, *graph.value_info, *graph.output]
-    return {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
+    shapes = {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
+    return graph, shapes, {value.name for value in graph.input} - set(fed)
 
 
-def count_flops(model):
-    shapes, total = shapes_for_one_sample(model), 0
-    for node in model.graph.node:
-        if node.op_type in ("Conv", "Gemm", "MatMul"):
-            depth = math.prod(shapes[node.input[1]][1:]) if node.op_type == "Conv" else shapes[node.input[0]][-1]
-            total += 2 * depth * math.prod(shapes[node.output[0]])
-    return total
+def multiply_adds(node, shapes):
+    x, weights, *_ = (*(shapes.get(name) for name in node.input), None, None)
+    match node.op_type:
+        case "Conv":
+            return math.prod(shapes[node.output[0]]) * math.prod(weights[1:])
+        case "ConvTranspose":
+            return math.prod(x) * math.prod(weights[1:])
+        case "Gemm" | "MatMul":
+            return math.prod(shapes[node.output[0]]) * x[-1]
+        case "GRU" | "LSTM":
+            return x[0] * (math.prod(weights) + math.prod(shapes[node.input[2]]))
+    return 0
 
 
-def count_parameters(model):
-    statistics = {name for node in model.graph.node if node.op_type == "BatchNormalization" for name in node.input[3:]}
-    return sum(math.prod(tensor.dims) for tensor in model.graph.initializer if tensor.name not in statistics)
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "agent"])
+def test_models_are_valid_and_full_size(name):
+    graph, shapes, weights = outline(RECIPES[name])
+    statistics = {name for node in graph.node if node.op_type == "BatchNormalization" for name in node.input[3:]}
+    millions, gigaflops = PUBLISHED[RECIPES[name].recipe.function]
+    assert sum(math.prod(shapes[name]) for name in weights - statistics) / 1e6 == pytest.approx(millions, rel=1.5e-3)
+    assert sum(2 * multiply_adds(node, shapes) for node in graph.node) / 1e9 == pytest.approx(
+        gigaflops, rel=6e-3, abs=1e-4
+    )
+    assert len({node.name for node in graph.node} - {""}) == len(graph.node)
 
 
-@pytest.mark.parametrize("name", ROWS)
-def test_models_are_valid_and_full_size(name, cache):
-    row = ROWS[name]
-    model = onnx.load(row.model(cache))
-    assert (round(count_parameters(model) / 1e6, 2), round(count_flops(model) / 1e9, 2)) == PUBLISHED[name]
-    assert len({node.name for node in model.graph.node} - {""}) == len(model.graph.node)
-    declared = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
-    inputs = row.inputs(3, seed=0)
-    assert {key: helper.np_dtype_to_tensor_dtype(value.dtype) for key, value in inputs.items()} == declared
+@pytest.mark.parametrize(
+    "name", marked(RECIPES, lambda name: PUBLISHED.get(RECIPES[name].recipe.function, [0])[0] < 200)
+)
+def test_the_built_files_are_as_declared(name, cache):
+    row, digest = RECIPES[name], hashlib.sha256()
+    for path in sorted(row.model(cache).parent.glob("model.*")):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    found = digest.hexdigest()[:16]
+    assert row.recipe.digest == found, f"The model changed. If you meant it, put {found} in digests.py."
+    assert (row.model(cache).parent / "model.data").exists() == row.recipe.is_large
+
+    graph, inputs = onnx.load(row.model(cache), load_external_data=False).graph, row.inputs(3, seed=0)
+    declared = {value.name: helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in graph.input}
+    assert {key: value.dtype for key, value in inputs.items()} == declared
     assert {key: value.shape for key, value in inputs.items()} == row.input_shapes(3)
-    assert input_shapes(row.model(cache), 3, {}) == row.input_shapes(3)
+    assert input_shapes(row.model(cache), 3, row.input_shapes(3)) == row.input_shapes(3)
 
 
-@pytest.mark.parametrize("name", ROWS)
-def test_the_declared_digest_is_the_built_files(name, cache):
-    with ROWS[name].model(cache).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    assert ROWS[name].recipe.digest == digest, f"The model changed. If you meant it, put {digest} in catalogue.py."
-
-
-def test_a_definition_follows_the_model_inputs_and_precision_only():
+def test_a_definition_follows_the_model_inputs_and_precision_only(monkeypatch):
     row = ROWS["torchvision-resnet50_1"]
-    changed = [
-        replace(row, precision="bf16"),
-        replace(row, feed=Images("input", 225)),
-        replace(row, recipe=replace(row.recipe, digest="0")),
-    ]
-    assert len({other.definition for other in [*changed, *ROWS.values()]}) == len(changed) + len(ROWS)
-    assert replace(row, description="reworded").definition == row.definition
+    changed = [replace(row, precision="bf16"), replace(row, recipe=replace(row.recipe, feeds=(Images(225),)))]
+    definitions = {other.definition for other in [row, *changed]}
+    assert replace(row, recipe=replace(row.recipe, description="reworded")).definition == row.definition
+    monkeypatch.setitem(zoo_row.DIGESTS, "resnet50", "0")
+    assert len({*definitions, replace(row).definition}) == 4
 
 
 def test_suites_and_batches():
-    assert [ROWS[name].precision for name in SUITES["quick"]] == ["fp32"] * 3
-    assert [ROWS[name].batch("cpu") for name in SUITES["full"]] == [1, 4, 8, 1, 1]
-    assert [ROWS[name].batch("cuda") for name in SUITES["full"]] == [1, 64, 64, 8, 64]
+    assert len(SUITES["full"]) == 35
+    assert {ROWS[name].precision for name in SUITES["quick"]} == {"fp32", "fp16", "int8"}
+    assert {name: row.batch("cpu") for name, row in ROWS.items() if row.batch("cpu") > 1} == {
+        "torchvision-resnet50": 4,
+        "torchvision-resnet50_fp16": 4,
+        "slim-mobilenet": 8,
+    }
+    assert [ROWS[name].batch("cuda") for name in SUITES["quick"]] == [1, 64, 8, 1, 1, 16]
 
 
 def test_listing_rows_does_not_import_onnx():
@@ -141,7 +192,7 @@ def test_concurrent_builders_share_one_complete_file(tmp_path, cache):
     )
     builders = [subprocess.Popen([sys.executable, "-c", code, tmp_path], stdout=subprocess.PIPE) for _ in range(3)]
     assert len({builder.communicate()[0] for builder in builders}) == 1
-    [built] = tmp_path.glob("*.onnx")
+    [built] = tmp_path.glob("*/*.onnx")
     assert built.read_bytes() == ROWS["slim-mobilenet"].model(cache).read_bytes()
 
 
@@ -156,52 +207,41 @@ def test_an_interrupted_build_leaves_no_model(tmp_path, monkeypatch):
     assert {path.suffix for path in tmp_path.iterdir()} <= {".lock"}
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", SUITES["quick"])
 def test_another_inputs_output_fails(name, cache):
     assert_fails_by_a_margin(name, cache, reference_outputs(ROWS[name].model(cache), feeds(name, first_seed=1)))
 
 
 @pytest.mark.parametrize("depth", [0.0, 0.5, 0.95], ids=["early", "middle", "late"])
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", SUITES["quick"])
 def test_a_spoiled_layer_fails(name, depth, cache):
-    spoil_layer(ROWS[name].model(cache), depth, cache / "spoiled.onnx")
-    assert_fails_by_a_margin(name, cache, reference_outputs(cache / "spoiled.onnx", feeds(name)))
+    with spoiled(ROWS[name].model(cache), depth) as copy:
+        assert_fails_by_a_margin(name, cache, reference_outputs(copy, feeds(name)))
 
 
 @pytest.mark.zoo
-@pytest.mark.parametrize("name", SUITES["quick"])
-def test_every_spoiled_layer_fails(name, cache):
-    model = ROWS[name].model(cache)
-    for depth in np.linspace(0, 1, len(weighted_layers(onnx.load(model)))):
-        layer = spoil_layer(model, depth, cache / "spoiled.onnx")
-        actual = reference_outputs(cache / "spoiled.onnx", feeds(name))
-        assert not check_accuracy(actual, expected(name, cache), loosest_limit(name)).passed, layer
+@pytest.mark.parametrize(
+    "name", ["torchvision-resnet50_1", "resnet50v1_fp16", "bert_base_cased_bf16", "resnet50v1_int8"]
+)
+def test_faults_fail_on_the_compiler_at_every_precision(name, cache, monkeypatch):
+    monkeypatch.setenv("PACEBOT_CACHE", str(cache))
+    row, (feed,), (other,) = ROWS[name], feeds(name), feeds(name, first_seed=1)
+
+    def passes(model, inputs):
+        return check_accuracy([compile_row(row, model).run(inputs)], expected(name, cache), row.tolerance("cpu")).passed
+
+    assert passes(row.model(cache), feed)
+    assert not passes(row.model(cache), other)
+    for depth in (0.0, 0.5, 0.95):
+        with spoiled(row.model(cache), depth) as copy:
+            assert not passes(copy, feed)
 
 
-def round_to_fp16(model):
-    """Round each layer's weights and its result, as half-precision kernels that accumulate in float32 do."""
-    layers = {node.name: node.input[1] for node in weighted_layers(model)}
-    for tensor in model.graph.initializer:
-        if tensor.name in layers.values():
-            rounded = numpy_helper.to_array(tensor).astype(np.float16).astype(np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
-    for index, node in reversed(list(enumerate(model.graph.node))):
-        if node.name in layers:
-            result, node.output[0] = node.output[0], f"{node.name}/exact"
-            model.graph.node.insert(index + 1, helper.make_node("Cast", [node.output[0]], [f"{node.name}/half"], to=10))
-            model.graph.node.insert(index + 2, helper.make_node("Cast", [f"{node.name}/half"], [result], to=1))
-    return model
-
-
-@pytest.mark.parametrize("name", SUITES["quick"])
-def test_fp16_rounding_is_not_amplified(name, cache):
-    onnx.save(round_to_fp16(onnx.load(ROWS[name].model(cache))), cache / "rounded.onnx")
-    options = onnxruntime.SessionOptions()  # not reference_outputs, which would widen the casts away
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(cache / "rounded.onnx", options)
-    [output] = session.get_outputs()
-    actual = [{output.name: session.run(None, feed)[0]} for feed in feeds(name)]
-    assert 1e-4 < check_accuracy(actual, expected(name, cache), limit=0).error < 5e-3
+@pytest.mark.parametrize("name", marked(ROWS, lambda name: name in ("agentmodel", "pytorch-examples-wlang-gru")))
+def test_the_compiler_is_within_the_rows_limit(name, cache, monkeypatch):
+    monkeypatch.setenv("PACEBOT_CACHE", str(cache))
+    found = compiler_error(ROWS[name], ROWS[name].model(cache), "cpu")
+    assert found.passed, found.reason
 
 
 @pytest.mark.parametrize(("ignored", "fill"), [("attention_mask", 1), ("token_type_ids", 0)])
@@ -212,7 +252,7 @@ def test_ignoring_an_input_of_bert_fails(ignored, fill, cache):
     assert_fails_by_a_margin(name, cache, reference_outputs(ROWS[name].model(cache), [feed]))
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", SUITES["quick"][:3])
 def test_activations_stay_near_one(name, cache):
     model = ROWS[name].model(cache)
     kinds = ("Conv", "Relu", "Clip", "LayerNormalization", "Gemm")

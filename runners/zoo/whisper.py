@@ -1,0 +1,73 @@
+"""Whisper tiny: its encoder, and its decoder on a whole text, with no cache of keys and values."""
+
+import math
+
+import numpy as np
+
+from runners.zoo import transformer as blocks
+from runners.zoo.feeds import WHISPER_WORDS
+from runners.zoo.graph import BATCH, Graph
+from runners.zoo.transformer import BIAS_STD, SCORE_GAIN, Sizes
+
+_WIDTH = 384
+_AUDIO = Sizes(1500, _WIDTH, heads=6, layers=4, inner_width=1536)
+_TEXT = Sizes(448, _WIDTH, heads=6, layers=4, inner_width=1536)
+_BANDS = 80
+
+
+def whisper_encoder(graph: Graph) -> None:
+    x = graph.input("input_features", [BATCH, _BANDS, 2 * _AUDIO.tokens])
+    for scope, channels, stride in ("/conv1", _BANDS, 1), ("/conv2", _WIDTH, 2):
+        weight = graph.seeded_weight(scope, "weight", [_WIDTH, channels, 3], 1.5 / math.sqrt(3 * channels))
+        bias = graph.seeded_weight(scope, "bias", [_WIDTH], BIAS_STD)
+        x = blocks.gelu(
+            graph, scope, graph.op(scope, "Conv", x, weight, bias, kernel_shape=[3], pads=[1, 1], strides=[stride])
+        )
+    places = graph.seeded_weight("/embed_positions", "weight", [_AUDIO.tokens, _WIDTH], std=0.3)
+    x = graph.op("", "Add", graph.op("", "Transpose", x, perm=[0, 2, 1]), places)
+    for index in range(_AUDIO.layers):
+        x = _feed_forward(graph, f"/layers.{index}", _attention(graph, f"/layers.{index}/self_attn", x, _AUDIO), _AUDIO)
+    graph.output(
+        blocks.layer_norm(graph, "/layer_norm", x, _WIDTH), "last_hidden_state", [BATCH, _AUDIO.tokens, _WIDTH]
+    )
+
+
+def whisper_decoder(graph: Graph) -> None:
+    """Its head shares the table of words."""
+    ids = graph.input("input_ids", [BATCH, _TEXT.tokens], np.int64)
+    audio = graph.input("encoder_hidden_states", [BATCH, _AUDIO.tokens, _WIDTH])
+    table = graph.seeded_weight("/embed_tokens", "weight", [WHISPER_WORDS, _WIDTH], std=0.5)
+    places = blocks.embedding(graph, "/embed_positions", np.arange(_TEXT.tokens), _TEXT.tokens, _WIDTH, std=0.3)
+    x, mask = (
+        graph.op("", "Add", graph.op("/embed_tokens", "Gather", table, ids), places),
+        blocks.causal_mask(graph, "", _TEXT.tokens),
+    )
+    for index in range(_TEXT.layers):
+        x = _attention(graph, f"/layers.{index}/self_attn", x, _TEXT, mask=mask)
+        x = _feed_forward(
+            graph, f"/layers.{index}", _attention(graph, f"/layers.{index}/encoder_attn", x, _TEXT, audio), _TEXT
+        )
+    x = blocks.layer_norm(graph, "/layer_norm", x, _WIDTH)
+    logits = graph.op("/proj_out", "MatMul", x, graph.op("/proj_out", "Transpose", table, perm=[1, 0]))
+    graph.output(logits, "logits", [BATCH, _TEXT.tokens, WHISPER_WORDS])
+
+
+def _attention(
+    graph: Graph, scope: str, x: str, sizes: Sizes, other: str | None = None, mask: str | None = None
+) -> str:
+    """To `other`, or else to itself."""
+    normed = blocks.layer_norm(graph, f"{scope}_layer_norm", x, _WIDTH)
+    query = blocks.heads(graph, f"{scope}/q_proj", normed, sizes, SCORE_GAIN)
+    key = blocks.heads(graph, f"{scope}/k_proj", other or normed, sizes, SCORE_GAIN, bias=False)
+    value = blocks.heads(graph, f"{scope}/v_proj", other or normed, sizes)
+    return blocks.add_branch(
+        graph, f"{scope}/out_proj", x, blocks.attend(graph, scope, query, key, value, mask, sizes), _WIDTH, _WIDTH
+    )
+
+
+def _feed_forward(graph: Graph, scope: str, x: str, sizes: Sizes) -> str:
+    normed = blocks.layer_norm(graph, f"{scope}/final_layer_norm", x, _WIDTH)
+    inner = blocks.gelu(
+        graph, f"{scope}/activation_fn", blocks.linear(graph, f"{scope}/fc1", normed, _WIDTH, sizes.inner_width)
+    )
+    return blocks.add_branch(graph, f"{scope}/fc2", x, inner, sizes.inner_width, _WIDTH)
