@@ -10,60 +10,61 @@ import argparse
 import math
 import sys
 import tempfile
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 import compiler
+from compiler.program import Program
 from runners.accuracy import Accuracy, check_accuracy, input_sets_needed
+from runners.caches import cache_root
+from runners.calibration import write_calibration
 from runners.reference import reference_outputs
 from runners.zoo import ROWS, ZooRow
-from runners.zoo.spoil import spoil_layer
+from runners.zoo.spoil import spoiled
 
-DEPTHS = {"early": 0.0, "middle": 0.5, "late": 0.95}
+DEPTHS = (0.0, 0.5, 0.95)
 FAULT_SETS = 8  # faults are far over the limit, so a rough figure will do: at most this many sets, of one sample
 
 
-@dataclass(frozen=True)
-class Measurement:
-    row: str
-    batch: int
-    compiled: Accuracy
-    faults: dict[str, float]
-
-    @property
-    def verdict(self) -> str:
-        if self.compiled.reason:
-            return self.compiled.reason
-        return "ok" if self.compiled.limit < min(self.faults.values()) / 2 else "the limit is too loose"
+def compile_row(row: ZooRow, model: Path, target: str = "cpu") -> Program:
+    batch = row.batch(target)
+    with tempfile.TemporaryDirectory(prefix="pacebot-limits-") as folder:
+        samples = Path(folder, "calibration.npz") if row.precision == "int8" else None
+        if samples:
+            write_calibration(samples, partial(row.inputs, batch), batch)
+        shapes = row.input_shapes(batch)
+        return compiler.compile(model, target=target, precision=row.precision, input_shapes=shapes, calibration=samples)
 
 
 def compiler_error(row: ZooRow, model: Path, target: str) -> Accuracy:
-    batch = row.batch(target)
-    program = compiler.compile(model, target=target, precision=row.precision, input_shapes=row.input_shapes(batch))
-    sets = input_sets_needed(program.run(row.inputs(batch, seed=0)))
-    feeds = [row.inputs(batch, seed) for seed in range(sets)]
-    return check_accuracy([program.run(feed) for feed in feeds], reference_outputs(model, feeds), row.tolerance(target))
+    program, batch = compile_row(row, model, target), row.batch(target)
+    feeds = [row.inputs(batch, seed) for seed in range(input_sets_needed(program.run(row.inputs(batch, seed=0))))]
+    actual = [program.run(feed) for feed in feeds]
+    del program  # its weights and the reference's need not both fit in memory
+    return check_accuracy(actual, reference_outputs(model, feeds), row.tolerance(target))
 
 
-def fault_errors(row: ZooRow, model: Path, scratch: Path) -> dict[str, float]:
-    """What the reference itself gives for the wrong input, and with one layer spoiled."""
+def fault_errors(row: ZooRow, model: Path) -> list[float]:
+    """What the reference itself gives for the wrong input, and with the mildest of some spoiled layers."""
     sets = min(FAULT_SETS, input_sets_needed(reference_outputs(model, [row.inputs(1, seed=0)])[0]))
     feeds = [row.inputs(1, seed) for seed in range(sets + 1)]
     outputs = reference_outputs(model, feeds)
-    faulty = {"another input": outputs[1:]}
-    for place, depth in DEPTHS.items():
-        spoil_layer(model, depth, scratch / "spoiled.onnx")
-        faulty[place] = reference_outputs(scratch / "spoiled.onnx", feeds[:-1])
-    errors = {fault: check_accuracy(actual, outputs[:-1], limit=0).error for fault, actual in faulty.items()}
-    return {fault: math.inf if error is None else error for fault, error in errors.items()}
+    errors = [check_accuracy(outputs[1:], outputs[:-1], limit=0).error]
+    for depth in DEPTHS:
+        with spoiled(model, depth) as copy:
+            errors.append(check_accuracy(reference_outputs(copy, feeds[:-1]), outputs[:-1], limit=0).error)
+    other_input, *layers = (math.inf if error is None else error for error in errors)
+    return [other_input, min(layers)]
 
 
-def measure(row: ZooRow, target: str) -> Measurement:
-    with tempfile.TemporaryDirectory(prefix="pacebot-limits-") as directory:
-        scratch = Path(directory)
-        model = row.model(scratch)
-        compiled = compiler_error(row, model, target)
-        return Measurement(row.name, row.batch(target), compiled, fault_errors(row, model, scratch))
+def measure(name: str, target: str, with_faults: bool) -> list[object]:
+    """The row's line of the table, which ends with its verdict."""
+    row = ROWS[name]
+    model = row.model(cache_root() / "zoo")
+    found, faults = compiler_error(row, model, target), fault_errors(row, model) if with_faults else []
+    verdict = found.reason or ("ok" if all(found.limit < fault / 2 for fault in faults) else "the limit is too loose")
+    return [name, row.batch(target), found.error, found.limit, *faults, verdict]
 
 
 def print_line(*cells: object) -> None:
@@ -73,19 +74,23 @@ def print_line(*cells: object) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--jobs", type=int, default=1, help="rows at a time; the largest needs 12 GB")
+    parser.add_argument("--no-faults", action="store_true", help="skip the faults, which are alike on every target")
     parser.add_argument("rows", nargs="*", metavar="ROW", default=list(ROWS), help="default: all of them")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in ROWS]:
         parser.error(f"no zoo row is named {unknown[0]!r}; the rows are {', '.join(ROWS)}")
 
-    headings = ["Row", "Batch", "Error", "Limit", "Another input", *(f"Spoiled {place}" for place in DEPTHS), "Verdict"]
+    faults = [] if arguments.no_faults else ["Another input", "Spoiled layer"]
+    headings, verdicts = ["Row", "Batch", "Error", "Limit", *faults, "Verdict"], set()
     print_line(*headings)
     print_line(*["---"] * len(headings))
-    verdicts = set()
-    for name in arguments.rows:
-        found = measure(ROWS[name], arguments.target)
-        print_line(name, found.batch, found.compiled.error, found.compiled.limit, *found.faults.values(), found.verdict)
-        verdicts.add(found.verdict)
+    with ProcessPoolExecutor(arguments.jobs, max_tasks_per_child=1) as processes:
+        names = {processes.submit(measure, name, arguments.target, bool(faults)): name for name in arguments.rows}
+        for done in as_completed(names):
+            line = [names[done], repr(done.exception())] if done.exception() else done.result()
+            print_line(*line)
+            verdicts.add(line[-1])
     return 0 if verdicts == {"ok"} else 1
 
 

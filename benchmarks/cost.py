@@ -1,10 +1,12 @@
 """What a no-op comparison costs: python -m benchmarks.cost PART
 
 cold  `quick` from empty caches, with an edit inside a kernel's file, so that both sides compile
+full  `full` from empty caches, with an edit to the README
 rows  30 tiny rows, and then 300
 """
 
 import argparse
+from functools import partial
 
 from benchmarks.clone import Clone, Edit, scratch_clone
 from benchmarks.edits import no_op
@@ -26,8 +28,9 @@ class load:
 TINY_SETTINGS = 'threshold = "20%"\n[subject]\nadapter = "tiny.py"\n'
 
 
-def cold(clone: Clone, cache: str) -> None:
-    run = show("Cold", clone.compare(clone.start, clone.commit(no_op(1)), watch=True, PACEBOT_CACHE=cache))
+def cold(clone: Clone, cache: str, suite: str = "quick", edit: int = 1) -> None:
+    head = clone.commit(no_op(edit))
+    run = show("Cold", clone.compare(clone.start, head, "--suite", suite, watch=True, PACEBOT_CACHE=cache))
     print(clone.log.read_text(), f"Peak memory: {run.peak_bytes / 1e9:.2f} GB", sep="\n")
 
 
@@ -45,7 +48,7 @@ def rows(clone: Clone, cache: str) -> None:
 
 
 def main() -> None:
-    parts = {"cold": cold, "rows": rows}
+    parts = {"cold": cold, "full": partial(cold, suite="full", edit=0), "rows": rows}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]

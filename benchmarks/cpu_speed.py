@@ -8,9 +8,10 @@ import numpy as np
 import onnxruntime
 
 import compiler
+from benchmarks.edits import BERT, MOBILENET, RESNET
 from benchmarks.race import race, table_row
 from runners.caches import cache_root
-from runners.zoo import ROWS, SUITES, ZooRow
+from runners.zoo import ROWS, ZooRow
 
 
 def measure(row: ZooRow, threads: int) -> tuple[str, float]:
@@ -38,7 +39,7 @@ def main() -> None:
     print(f"{threads} thread(s), onnxruntime {onnxruntime.__version__}\n")
     print("| Row | Batch | Pacebot, a second | onnxruntime | Ratio (quartiles) |\n|:--|--:|--:|--:|--:|")
     ratios = []
-    for name in SUITES["quick"]:
+    for name in (RESNET, MOBILENET, BERT):
         line, ratio = measure(ROWS[name], threads)
         print(line, flush=True)
         ratios.append(ratio)

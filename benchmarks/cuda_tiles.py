@@ -15,10 +15,13 @@ from typing import Any
 from unittest.mock import patch
 
 import compiler
+from benchmarks.edits import BERT, MOBILENET, RESNET
 from compiler.cuda import schedule, tiles
 from compiler.program import Program
 from runners.caches import cache_root
 from runners.zoo import ROWS
+
+NAMES = (RESNET, "torchvision-resnet50_fp16", MOBILENET, BERT, "bert_base_cased_fp16")
 
 
 def compile_with(name: str, model: Path, tile: int, caches: Path) -> tuple[Program, dict[str, Any]]:
@@ -47,7 +50,7 @@ def prepare(name: str, model: Path, tile: int, caches: Path) -> dict[str, Any]:
 
 
 def main(caches: Path) -> dict[str, Any]:
-    models = {name: row.model(cache_root() / "zoo") for name, row in ROWS.items()}
+    models = {name: ROWS[name].model(cache_root() / "zoo") for name in NAMES}
     numbers = range(len(tiles.WGMMA_TILES))
     with ProcessPoolExecutor() as pool:
         jobs = {

@@ -1,6 +1,6 @@
 """Whole runs of the real command, which confirm the replayed error rates: python -m benchmarks.live PART
 
-no-ops     30 runs of `quick`, the last 10 beside a busy neighbour; every other edit is inside a kernel's file
+no-ops     30 runs of three rows, the last 10 beside a busy neighbour; every other edit is inside a kernel's file
 slowdowns  19 runs of one row of a 34-row plan that lost 5% or 10%, and one in which all 34 lost 2%,
            after two no-ops on the plan's small rows
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.clone import Clone, Run, scratch_clone
 from benchmarks.counts import share
-from benchmarks.edits import no_op
+from benchmarks.edits import BERT, MOBILENET, RESNET, no_op
 from benchmarks.workloads import KINDS, SMALL_MODELS, TABLE_ROWS, Workloads, full_table
 
 QUIET_RUNS, BUSY_RUNS = 20, 10
@@ -63,13 +63,13 @@ def tally(title: str, runs: list[Run]) -> None:
 
 
 def no_ops(clone: Clone, keep: Path) -> None:
-    runs = []
+    runs, rows = [], [f"--row={name}" for name in (RESNET, MOBILENET, BERT)]
     for number in range(QUIET_RUNS + BUSY_RUNS):
         busy, edit = number >= QUIET_RUNS, no_op(number)
         with busy_neighbour() if busy else nullcontext():
             budget = ["--budget", BUSY_BUDGET] if busy else []
             name = f"{'busy' if busy else 0}-quick-{number}.json"
-            run = clone.compare(clone.start, clone.commit(edit), *budget, keep=keep / name)
+            run = clone.compare(clone.start, clone.commit(edit), *rows, *budget, keep=keep / name)
         runs.append(show(f"{number + 1} {edit.path}{', busy' * busy}", run))
     tally("Quiet, README edits", runs[:QUIET_RUNS:2])
     tally("Quiet, kernel edits", runs[1:QUIET_RUNS:2])

@@ -11,11 +11,12 @@ from onnx import numpy_helper
 
 import compiler
 from benchmarks.clone import Clone, Edit
+from benchmarks.edits import BERT, MOBILENET, RESNET
 from benchmarks.extra_work import with_extra_work
 from runners.caches import cache_root
 from runners.inputs import generate_inputs
 from runners.worker import Subject
-from runners.zoo import ROWS, SUITES
+from runners.zoo import ROWS
 
 # By name: the input's shape, the layers' operator, and each layer's weights.
 SMALL_MODELS: dict[str, tuple[tuple[int, ...], str, list[tuple[int, ...]]]] = {
@@ -23,7 +24,7 @@ SMALL_MODELS: dict[str, tuple[tuple[int, ...], str, list[tuple[int, ...]]]] = {
     "feed-forward": ((32, 768), "MatMul", [(768, 3072), (3072, 768)]),
     "tiny-mlp": ((4, 128), "MatMul", [(128, 256), (256, 256), (256, 64)]),
 }
-KINDS = [*SUITES["quick"], *SMALL_MODELS]
+KINDS = [RESNET, MOBILENET, BERT, *SMALL_MODELS]
 TABLE_ROWS = 34
 SUBJECT = Edit("pacebot.toml", "", '[subject]\nadapter = "benchmarks/extra_work.py"\n')
 

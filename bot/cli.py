@@ -10,6 +10,7 @@ import typer
 
 from bot.commands.compare import compare
 from bot.commands.demo import demo
+from bot.commands.model import model
 from bot.commands.noise import noise
 from bot.commands.publish import publish
 from bot.commands.record import record
@@ -32,7 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compare, record, report, publish, rows, demo, noise):
+for command in (compare, record, report, publish, rows, model, demo, noise):
     app.command()(command)
 
 

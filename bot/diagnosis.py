@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from bot.preparation import KernelFacts
 from bot.result import Kernel, Row, Speed
@@ -9,9 +10,8 @@ from bot.rowverdict import newly_wrong_outputs
 from bot.settings import Reference
 from bot.trial import Trial
 from bot.workspace import BASE, HEAD
-from runners.accuracy import default_tolerance
 from runners.errors import WorkerError
-from runners.locate import first_wrong_kernel
+from runners.locate import exposed_by_worker, first_wrong_kernel, inner_limit
 from runners.timing import profile_pair
 
 PROFILED_PAIRS = 3
@@ -62,11 +62,10 @@ def _locate_fault(trial: Trial, judged: Row) -> None:
         return
     if trial.plan.reference is not Reference.ONNXRUNTIME:
         return
-    # The row's limit was set for its outputs. Inner values get their precision's usual room, if the fault allows.
-    room = default_tolerance(judged.precision, judged.target)
-    limit = max(judged.gate.tolerance or 0.0, room if wrong[0].problem else min(room, wrong[0].error / 2))
+    error = None if wrong[0].problem else wrong[0].error
+    limit = inner_limit(judged.gate.tolerance or 0.0, error, judged.precision, judged.target)
     written = {label: facts.outputs for label, facts in head.prepared.description.kernels.items()}
     with trial.bench.turn():
         trial.bench.progress.doing(f"{judged.name}: looking for the first wrong node")
-        label = first_wrong_kernel(head.prepared.job, head.model, written, limit, trial.folder)
+        label = first_wrong_kernel(head.model, written, partial(exposed_by_worker, head.prepared.job), limit)
     head.record(check=replace(head.outcome.check, first_wrong_node=label))

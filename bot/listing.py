@@ -23,7 +23,7 @@ class Listed:
 
 
 def list_rows(folder: Path, target: Target) -> list[Listed]:
-    settings = read_settings(_root(folder)) or SettingsFile()
+    settings = read_settings(project_root(folder)) or SettingsFile()
     check_suites(settings)
     offered = catalogue(settings)
     suites, default = {name: set(members) for name, members in offered.suites.items()}, set(offered.default)
@@ -36,7 +36,7 @@ def list_rows(folder: Path, target: Target) -> list[Listed]:
     return listed
 
 
-def _root(folder: Path) -> Path:
+def project_root(folder: Path) -> Path:
     try:
         return Repository.find(folder).root
     except SetupError:  # the zoo can be listed anywhere

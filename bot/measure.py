@@ -8,7 +8,7 @@ from bot.bench import Bench
 from bot.diagnosis import diagnose
 from bot.plan import Plan
 from bot.result import Row, Speed
-from bot.trial import MODEL_LIMITS, Trial
+from bot.trial import Trial
 from bot.verdict import judge_row
 from runners.models import model_worker
 
@@ -48,7 +48,7 @@ def _find_own_models(bench: Bench, trials: Sequence[Trial]) -> None:
     """Before anything slow starts, so that a bad file stops the run at once."""
     if any(definition.table.model for trial in trials for definition in trial.plan.definitions.values()):
         bench.progress.doing("Reading the models")
-        with model_worker(MODEL_LIMITS) as models:
+        with model_worker() as models:
             for trial in trials:
                 trial.find_own_models(models)
 

@@ -2,19 +2,17 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bot.catalogue import catalogue, choose
 from bot.result import COMPILE_TIME, MODEL_SIZE, PEAK_MEMORY, Gate, Shard
 from bot.settings import GateKeys, Reference, RowTable
 from bot.workspace import BASE, HEAD, Workspace
 from runners.accuracy import default_tolerance
-from runners.machine import Target, total_memory
-from runners.protocol import Limits
+from runners.machine import Target
+from runners.protocol import Limits, default_memory_limit
 from runners.sides import DEFAULT_ADAPTER
 from runners.zoo import ROWS
-
-DEFAULT_MEMORY_SHARE = 0.75  # of the machine's, for one worker and all that it starts
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,12 @@ class RowPlan:
     gate: Gate
     reference: Reference
     limits: Limits
+    judged: Definition  # the gate's
+
+    def for_file(self, precision: str, target: Target) -> "RowPlan":
+        """Once it is known what precision the head's model is stored in."""
+        limit = tolerance(self.judged, self.definitions[HEAD], target, precision)
+        return replace(self, gate=replace(self.gate, tolerance=limit))
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,9 @@ def make_plan(workspace: Workspace, options: Options) -> Plan:
         keys = workspace.gate.gate_for(gated.rows.get(name))
         newest = definitions.get(HEAD) or definitions[BASE]
         judged = define(gated.rows[name], options) if name in gated.rows else newest
-        gate = _gate(keys, _tolerance(judged, newest, options.target))
+        gate = _gate(keys, tolerance(judged, newest, options.target))
         reference = _reference(judged.table, newest.table)
-        rows.append(RowPlan(name, index % options.shard.count + 1, definitions, gate, reference, limits(keys)))
+        rows.append(RowPlan(name, index % options.shard.count + 1, definitions, gate, reference, _limits(keys), judged))
     return Plan(tuple(rows), tuple(name for name in required if not tables[name]))
 
 
@@ -90,8 +94,8 @@ def _gate_has_rows(workspace: Workspace) -> bool:
     return bool(workspace.gate.row or (base and (base.side.checkout / DEFAULT_ADAPTER).exists()))
 
 
-def limits(keys: GateKeys) -> Limits:
-    return Limits(keys.timeout, keys.memory_limit or int(total_memory() * DEFAULT_MEMORY_SHARE))
+def _limits(keys: GateKeys) -> Limits:
+    return Limits(keys.timeout, keys.memory_limit or default_memory_limit())
 
 
 def define(table: RowTable, options: Options) -> Definition:
@@ -100,13 +104,14 @@ def define(table: RowTable, options: Options) -> Definition:
     return Definition(table, batch, table.precision or (zoo.precision if zoo else "fp32"))
 
 
-def _tolerance(judged: Definition, measured: Definition, target: Target) -> float:
+def tolerance(judged: Definition, measured: Definition, target: Target, stored: str = "fp32") -> float:
+    """`stored` is the precision of the model's file, on which fp32 cannot improve."""
     table = judged.table
     if table.tolerance is not None:
         return table.tolerance
     if table.zoo and table.zoo == measured.table.zoo and measured.precision == ROWS[table.zoo].precision:
         return ROWS[table.zoo].tolerance(target)
-    return default_tolerance(measured.precision, target)
+    return default_tolerance(stored if measured.precision == "fp32" else measured.precision, target)
 
 
 def _reference(judged: RowTable, measured: RowTable) -> Reference:
@@ -114,11 +119,11 @@ def _reference(judged: RowTable, measured: RowTable) -> Reference:
     return Reference.BASE if reference is Reference.ONNXRUNTIME and not (measured.model or measured.zoo) else reference
 
 
-def _gate(keys: GateKeys, tolerance: float) -> Gate:
+def _gate(keys: GateKeys, limit: float) -> Gate:
     thresholds = {
         COMPILE_TIME: keys.compile_time_threshold,
         PEAK_MEMORY: keys.peak_memory_threshold,
         MODEL_SIZE: keys.model_size_threshold,
     }
     given = {name: share for name, share in thresholds.items() if share is not None}
-    return Gate(keys.threshold, tolerance, keys.blocking, given)
+    return Gate(keys.threshold, limit, keys.blocking, given)

@@ -1,5 +1,6 @@
 """From a row's definition on one side to its model file, and to the job that a worker is given."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bot.bench import Bench
@@ -57,6 +58,7 @@ def make_job(bench: Bench, plan: RowPlan, side: str, model: Model | None, feeds:
         threads=options.threads,
         input_shapes=shapes,
         constants=feeds.constants,
+        calibration=feeds.calibration,
         options=definition.table.options,
     )
     return Job(bench.workspace.trees[side].side, row, feeds.inputs, plan.limits)
@@ -64,10 +66,14 @@ def make_job(bench: Bench, plan: RowPlan, side: str, model: Model | None, feeds:
 
 def batch_warning(row: AdapterRow) -> str | None:
     """A rate is batch / time, so a batch that the model does not take makes it untrue."""
-    sizes = {size for shape in row.input_shapes.values() for size in shape}
-    if row.model and sizes and row.batch not in {1, *sizes}:
+    if row.model and not takes_batch(row.input_shapes, row.batch):
         return f"{row.name}: no input has a dimension of {row.batch}, its batch, so its rate is not in samples."
     return None
+
+
+def takes_batch(shapes: Mapping[str, Sequence[int]], batch: int) -> bool:
+    sizes = {size for shape in shapes.values() for size in shape}
+    return not sizes or batch in {1, *sizes}
 
 
 def input_shapes(definition: Definition, model: Model | None) -> dict[str, tuple[int, ...]]:

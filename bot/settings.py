@@ -22,6 +22,7 @@ from pydantic_core import ErrorDetails
 from bot.errors import UserError
 from bot.quantities import parse_duration, parse_share, parse_size
 from bot.suggest import did_you_mean
+from runners.protocol import DEFAULT_SECONDS
 from runners.sides import DEFAULT_ADAPTER
 from runners.zoo import ROWS
 
@@ -67,7 +68,7 @@ class GateKeys(Table):
 
     threshold: Share = 0.03
     blocking: bool = True
-    timeout: Annotated[float, BeforeValidator(parse_duration)] = 30 * 60
+    timeout: Annotated[float, BeforeValidator(parse_duration)] = DEFAULT_SECONDS
     memory_limit: Annotated[int, BeforeValidator(parse_size)] | None = None
     compile_time_threshold: Share | None = None
     peak_memory_threshold: Share | None = None

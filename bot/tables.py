@@ -12,11 +12,21 @@ from bot.terminal import UNWRAPPED_WIDTH
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = UNWRAPPED_WIDTH
+    console.print(_table(titles, rows))
+
+
+def table_lines(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """With no colour and no wrapping."""
+    lines = Console(width=UNWRAPPED_WIDTH).render_lines(_table(titles, rows), pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     columns = (Column(title, overflow="fold") for title in titles)
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for cells in rows:
         table.add_row(*(Text(printable(cell)) for cell in cells))
-    console = Console()
-    if not console.is_terminal:
-        console.width = UNWRAPPED_WIDTH
-    console.print(table)
+    return table

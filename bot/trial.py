@@ -11,11 +11,11 @@ from bot import costs, rowmodel
 from bot.bench import Bench
 from bot.checks import Checker
 from bot.errors import UserError
-from bot.plan import RowPlan, limits
+from bot.plan import RowPlan
 from bot.preparation import Prepared, prepare, run_every_set
 from bot.result import COMPILE_TIME, Check, Metric, Outcome, Pair, Row, Status
 from bot.rowverdict import fails
-from bot.settings import GateKeys, Reference
+from bot.settings import Reference
 from bot.workspace import BASE, HEAD
 from runners.accuracy import input_sets_needed
 from runners.errors import SetupError, WorkerError
@@ -23,8 +23,6 @@ from runners.machine import usable_cores
 from runners.models import Feeds, Model, ModelWorker, model_worker
 from runners.timing import Timing, time_pair
 from runners.worker import count_sets, load_sets
-
-MODEL_LIMITS = limits(GateKeys())  # a row's own limits are for its subject
 
 
 @dataclass
@@ -95,6 +93,8 @@ class Trial:
                     if side == HEAD:
                         raise
                     state.record(status=Status.ERROR, message=str(error))
+        if HEAD in self.sides and (model := self.sides[HEAD].model):
+            self.plan = self.plan.for_file(model.precision, self.bench.options.target)
 
     def prepare(self) -> None:
         self.folder.mkdir()
@@ -117,10 +117,11 @@ class Trial:
     def _make_feeds(self, side: str, sets: int) -> None:
         state = self.sides[side]
         if state.model or self.plan.definitions[side].table.zoo:
-            with model_worker(MODEL_LIMITS) as models:
+            with model_worker() as models:
                 self.bench.progress.doing(f"{self.plan.name}: making the model, its inputs and the reference outputs")
                 state.model = state.model or rowmodel.find_model(self.bench, self.plan, side, models)
-                state.feeds = models.feeds(state.model, self.plan.reference is Reference.ONNXRUNTIME, sets)
+                precision = self.plan.definitions[side].precision
+                state.feeds = models.feeds(state.model, precision, self.plan.reference is Reference.ONNXRUNTIME, sets)
 
     def _prepare_side(self, side: str) -> None:
         state, definition = self.sides[side], self.plan.definitions[side]

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from runners import locate
+from tests.compiler.models import write_model
 from tests.project import adapter, chain_adapter, chain_model, rows
 
 MODEL = 'model = "chain.onnx"'
@@ -27,6 +28,13 @@ def test_a_right_subject_passes_on_enough_values_and_the_reference_is_kept(proje
     assert reference.stat().st_ino == written
     sizes = [metric.value for metric in row.head.metrics if metric.name == "model_size"]
     assert sizes == [(project.root / "chain.onnx").stat().st_size]
+
+
+def test_a_file_in_fp16_has_fp16s_limit_though_its_row_names_no_precision(project):
+    write_model(project.root, "y = Exp(x)", {"x": np.zeros((1, 256), np.float16)}).rename(project.root / "chain.onnx")
+    project.start_with(adapter(outputs='{"y": np.exp(inputs["x"])}'), tables=rows("chain", keys=MODEL))
+    (row,) = project.compare("HEAD", pairs=0).rows
+    assert (row.accuracy, row.gate.tolerance) == ("passed", 2e-2)
 
 
 @pytest.mark.parametrize(("node", "probe_bytes"), [("layer0", 2**20), ("layer13", 1), ("layer28", 2**20)])

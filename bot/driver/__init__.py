@@ -1,0 +1,1 @@
+"""`pacebot model`: one model on the compiler, in this process, so that a debugger or a profiler can follow it."""
