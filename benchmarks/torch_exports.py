@@ -32,7 +32,8 @@ class Logits(torch.nn.Module):
 
 def export(name: str, folder: Path) -> None:
     repository, kind, inputs = MODELS[name]
-    model = kind.from_pretrained(repository)
+    attention = "eager" if name == "t5" else None  # torch 2.13 cannot export T5's fused attention
+    model = kind.from_pretrained(repository, attn_implementation=attention)
     model.config.use_cache = False
     module, arguments = Logits(model, list(inputs)).eval(), tuple(inputs.values())
     axes = {key: {0: "batch"} | ({1: f"length{x.shape[1]}"} if x.ndim == 2 else {}) for key, x in inputs.items()}

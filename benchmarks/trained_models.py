@@ -1,7 +1,7 @@
 """Models that others trained and exported, against onnxruntime: python -m benchmarks.trained_models FOLDER
 
 Downloads Xenova's all-MiniLM-L6-v2 and whisper-tiny (Apache-2.0) from Hugging Face into FOLDER, and also checks each
-file that benchmarks/torch_exports.py left there. Exits with 1 unless all match.
+file that torch_exports.py or tensorflow_exports.py left there. Exits with 1 unless all match.
 """
 
 import sys

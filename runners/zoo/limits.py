@@ -29,7 +29,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "agentmodel": (2e-6, 2e-3),
     "unet_fp16": (5e-3, 7e-3),
     "resnet50v1_fp16": (6e-3, 7e-3),
-    "resnet50v1_int8": (5e-2, 5e-2),
+    "resnet50v1_int8": (4.9e-2, 4.9e-2),
     "bert_base_cased_fp16": (8e-4, 5e-3),
     "bert_large_uncased_fp16": (9e-4, 5e-3),
     "bert_large_fp16": (2e-3, 7e-3),

@@ -92,7 +92,7 @@ class WithoutWeights(Graph):
     """Weights become inputs of the same shapes, so that the largest model takes no time or memory."""
 
     def random(self, scope, name, shape, std, mean=0.0):
-        is_filter = len(shape) > 2  # which the recipes scale by their own statistics
+        is_filter = len(shape) > 2 or math.prod(shape) < 10**6  # which the recipes scale by their own statistics
         return super().random(scope, name, shape, std, mean) if is_filter else np.broadcast_to(np.float32(1), shape)
 
     def weight(self, scope, name, values):
