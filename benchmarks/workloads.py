@@ -30,10 +30,10 @@ SUBJECT = Edit("pacebot.toml", "", '[subject]\nadapter = "benchmarks/extra_work.
 
 
 def row_table(name: str, kind: str, extra_work: int = 0) -> Edit:
-    """With no reference: these rows are about time."""
+    """With no reference: these rows are about time. With equal costs, the Nth row is the Nth shard's."""
     model = f'zoo = "{kind}"' if kind in ROWS else f'model = "{kind}.onnx"'
     options = f"options = {{ extra_work = {extra_work} }}\n" if extra_work else ""
-    return Edit("pacebot.toml", "", f'[[row]]\nname = "{name}"\n{model}\nreference = "none"\n{options}')
+    return Edit("pacebot.toml", "", f'[[row]]\nname = "{name}"\n{model}\nreference = "none"\ncost = "30s"\n{options}')
 
 
 def full_table() -> dict[str, str]:

@@ -9,7 +9,9 @@ from types import FrameType
 import typer
 
 from bot.commands.compare import compare
+from bot.commands.coverage import coverage
 from bot.commands.demo import demo
+from bot.commands.init import init
 from bot.commands.model import model
 from bot.commands.noise import noise
 from bot.commands.publish import publish
@@ -33,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compare, record, report, publish, rows, model, demo, noise):
+for command in (init, compare, record, report, publish, coverage, rows, model, demo, noise):
     app.command()(command)
 
 
@@ -43,14 +45,14 @@ def _stop(number: int, frame: FrameType | None) -> None:
     raise SystemExit(INTERRUPTED)
 
 
-def main() -> None:
+def main(commands: typer.Typer = app) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a locale with no emoji must not cost the verdict
     for each in STOP_SIGNALS:
         if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:  # nohup means it
             signal.signal(each, _stop)
     try:
-        app(prog_name="pacebot")
+        commands(prog_name="pacebot")
     except (UserError, SetupError, OSError) as error:
         typer.echo("\n".join(printable(line, LONGEST_MESSAGE) for line in f"Error: {error}".splitlines()), err=True)
         sys.exit(Verdict.ERROR.exit_status)

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from bot.acceptance import Acceptance, covers_mean, excused, has_accepted_loss
+from bot.coverage.summary import Coverage
 from bot.errors import UserError
-from bot.result import GeometricMean, Kind, PlannedRow, Result, Revision, Row, Verdict
+from bot.result import GeometricMean, Kind, PlannedRow, Result, Revision, Row, Speed, Verdict
 from bot.verdict import Concern, Finding, conclude, findings, judge, overall_change
 
 
@@ -18,6 +20,8 @@ class Table:
     means: tuple[tuple[str, GeometricMean], ...]
     findings: tuple[Finding, ...]
     missing_shards: tuple[tuple[str, str], ...] = ()
+    accepted: tuple[Acceptance, ...] = ()
+    coverage: Coverage | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -44,9 +48,11 @@ def alone(result: Result) -> Table:
     return Table((result,), result.rows, labelled, tuple(findings([result], result.rows, means)))
 
 
-def merge(results: Sequence[Result]) -> Table:
+def merge(results: Sequence[Result], accepted: Sequence[Acceptance] = (), coverage: Coverage | None = None) -> Table:
     """The whole table. No verdict in the files is trusted, and a shard that is not among them is missing."""
     _require_same_commits(results)
+    if coverage and coverage.head_commit != results[0].head.commit:
+        raise UserError(f"The coverage is of commit {coverage.head_commit[:7]}, which is not the results' head.")
     judged = sorted(map(judge, results), key=lambda result: (_targets(result), result.shard.index))
     plans: dict[tuple[frozenset[PlannedRow], int], list[Result]] = defaultdict(list)
     for result in judged:
@@ -57,14 +63,20 @@ def merge(results: Sequence[Result]) -> Table:
         target, plan_rows = _targets(shards[0]), _plan_rows(shards)
         rows += plan_rows
         missing += [(target, shard) for shard in _missing_shards(shards)]
-        if mean := overall_change(plan_rows, shards[0].settings):
+        if mean := overall_change(
+            [row for row in plan_rows if not has_accepted_loss(accepted, row)], shards[0].settings
+        ):
             means.append((target, mean))
     _require_each_row_once(rows)
 
-    found = findings(judged, rows, [mean for _, mean in means])
+    open_means = [mean for target, mean in means if not covers_mean(accepted, target, mean)]
+    found = excused(findings(judged, rows, open_means), accepted)
+    if any(mean.speed is Speed.SLOWER and mean not in open_means for _, mean in means):
+        found.append(Finding(Concern.MEAN_ACCEPTED))
     if missing:
-        found = sorted([*found, Finding(Concern.MISSING_SHARD)], key=lambda finding: finding.concern.value)
-    return Table(tuple(judged), tuple(rows), tuple(means), tuple(found), tuple(missing))
+        found.append(Finding(Concern.MISSING_SHARD))
+    found.sort(key=lambda finding: finding.concern.value)
+    return Table(tuple(judged), tuple(rows), tuple(means), tuple(found), tuple(missing), tuple(accepted), coverage)
 
 
 def _targets(result: Result) -> str:

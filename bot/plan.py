@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from bot.catalogue import catalogue, choose
 from bot.result import COMPILE_TIME, MODEL_SIZE, PEAK_MEMORY, Gate, Shard
 from bot.settings import GateKeys, Reference, RowTable
+from bot.shards import deal, expected_seconds
 from bot.workspace import BASE, HEAD, Workspace
 from runners.accuracy import default_tolerance
 from runners.machine import Target
@@ -27,6 +28,7 @@ class Options:
     batch: int | None = None
     budget_seconds: float | None = None
     shard: Shard = field(default_factory=Shard)
+    also: tuple[str, ...] = ()  # suites and rows to measure besides, as `/pacebot run` asks
 
 
 @dataclass(frozen=True)
@@ -68,23 +70,27 @@ class Plan:
 
 
 def make_plan(workspace: Workspace, options: Options) -> Plan:
-    """Rows are dealt to the shards in turn, so the split depends on nothing but the plan."""
     offered = {side: catalogue(tree.settings) for side, tree in workspace.trees.items()}
     gated = catalogue(workspace.gate)
     names = choose(gated, offered[HEAD], offered.get(BASE), options.suite, options.rows)
+    for word in options.also:
+        is_suite = any(word in one.suites for one in (gated, *offered.values()))
+        names += choose(gated, offered[HEAD], offered.get(BASE), word if is_suite else None, () if is_suite else [word])
+    names = list(dict.fromkeys(names))
     tables = {name: {side: one.rows[name] for side, one in offered.items() if name in one.rows} for name in names}
     required = [name for name in names if not tables[name]] if _gate_has_rows(workspace) else []
     # A zoo row needs no file, so it can always run. Else adding the first [[row]] would drop the zoo from the gate.
     tables |= {name: dict.fromkeys(offered, gated.rows[name]) for name in required if gated.rows[name].zoo}
-    rows = []
-    for index, name in enumerate(name for name in names if tables[name]):
+    rows, names = [], [name for name in names if tables[name]]
+    costs = [expected_seconds(tables[name].get(HEAD) or tables[name][BASE]) for name in names]
+    for name, shard in zip(names, deal(costs, options.shard.count), strict=True):
         definitions = {side: define(table, options) for side, table in tables[name].items()}
         keys = workspace.gate.gate_for(gated.rows.get(name))
         newest = definitions.get(HEAD) or definitions[BASE]
         judged = define(gated.rows[name], options) if name in gated.rows else newest
-        gate = _gate(keys, tolerance(judged, newest, options.target))
+        gate = row_gate(keys, tolerance(judged, newest, options.target))
         reference = _reference(judged.table, newest.table)
-        rows.append(RowPlan(name, index % options.shard.count + 1, definitions, gate, reference, _limits(keys), judged))
+        rows.append(RowPlan(name, shard, definitions, gate, reference, _limits(keys), judged))
     return Plan(tuple(rows), tuple(name for name in required if not tables[name]))
 
 
@@ -119,11 +125,11 @@ def _reference(judged: RowTable, measured: RowTable) -> Reference:
     return Reference.BASE if reference is Reference.ONNXRUNTIME and not (measured.model or measured.zoo) else reference
 
 
-def _gate(keys: GateKeys, limit: float) -> Gate:
+def row_gate(keys: GateKeys, limit: float | None) -> Gate:
     thresholds = {
         COMPILE_TIME: keys.compile_time_threshold,
         PEAK_MEMORY: keys.peak_memory_threshold,
         MODEL_SIZE: keys.model_size_threshold,
     }
     given = {name: share for name, share in thresholds.items() if share is not None}
-    return Gate(keys.threshold, limit, keys.blocking, given)
+    return Gate(keys.threshold, limit, keys.blocking, given, keys.unsure_blocks)

@@ -5,6 +5,7 @@ import shlex
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import accumulate
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,7 +21,7 @@ LONGEST_NOTE = 500
 
 # Text like this cannot be markup, a link or a mention, so it needs no quoting.
 _PLAIN_WORDS = re.compile(r"[a-z]+( [a-z]+){0,5}")
-_PLAIN_SENTENCE = re.compile(r"[A-Za-z0-9 ,']{1,300}\.")
+_PLAIN_SENTENCE = re.compile(r"[A-Za-z0-9 ,']{1,300}\.(?: [A-Z][A-Za-z0-9 ,']{1,300}\.)?")
 
 
 @cache
@@ -49,7 +50,7 @@ def _environment(code: Callable[..., str], strong: Callable[[str], str], log: Ca
         "cell": quoting.table_cell,
         "words": partial(_words, code),
         "sentence": lambda text: text if _PLAIN_SENTENCE.fullmatch(text) else code(text, LONGEST_NOTE),
-        "command": lambda arguments: code(shlex.join(arguments), LONGEST_COMMAND),
+        "command": lambda arguments: code(_whole_words(arguments), LONGEST_COMMAND),
         "command_for_all": _command_for_all,
         "span": story.span,
     }
@@ -69,6 +70,12 @@ def _words(code: Callable[[str], str], text: str, count: int = 1) -> str:
     elif count > 1 and words.endswith(("ion", "mul", "pool", "product", "norm")):
         return f"{words}s"
     return f"{words} kernels" if count > 1 else words
+
+
+def _whole_words(arguments: Sequence[str]) -> str:
+    """A command that is too long loses its last words. A cut inside one could undo its quoting."""
+    lengths = accumulate(len(shlex.quote(word)) + 1 for word in arguments)
+    return shlex.join(word for word, length in zip(arguments, lengths, strict=True) if length <= LONGEST_COMMAND)
 
 
 def _command_for_all(rows: Sequence[Row], suite: str | None) -> list[str]:

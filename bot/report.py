@@ -4,12 +4,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 
 from bot import rendering
+from bot.coverage.summary import Coverage
 from bot.merge import Table, alone
 from bot.result import Result
 from bot.story import Story, tell
 
 COMMENT_BYTES = 60_000  # GitHub refuses more than 65,536 characters
-STATUS_CHARACTERS = 140
+SUMMARY_BYTES = 10**6  # and drops a step's summary of more than 1 MiB
 TOP_ROWS = 20  # in the table above the fold
 TOLD_ROWS = 8  # with their cause and command
 
@@ -22,20 +23,21 @@ def markdown(result: Result) -> str:
 def full_report(table: Table) -> str:
     """The comment with every row, however long that makes it."""
     count = len(table.rows)
-    return _render(tell(table), None, told=count, listed=count, detailed=count)
+    return _render(tell(table), None, None, told=count, listed=count, detailed=count)
 
 
-def comment(table: Table, rest_url: str | None = None) -> str:
+def comment(table: Table, rest_url: str | None = None, command: str | None = None) -> str:
     """The comment, cut at whole rows if it must be, the worst rows kept. `rest_url` is where the rest can be found.
 
-    Details of good rows go first, then good rows themselves, and last what is told about the worst.
+    Details of good rows go first, then good rows themselves, and last what is told about the worst. `command` is
+    how a command starts, if any is listened for.
     """
     story, count = tell(table), len(table.rows)
     few = min(TOLD_ROWS, count)
     cuts: Sequence[tuple[Callable[[int], str], range]] = (
-        (lambda rows: _render(story, rest_url, told=few, listed=count, detailed=rows), range(few, count + 1)),
-        (lambda rows: _render(story, rest_url, told=few, listed=rows, detailed=few), range(few, count + 1)),
-        (lambda rows: _render(story, rest_url, told=rows, listed=rows, detailed=rows), range(few + 1)),
+        (lambda rows: _render(story, rest_url, command, told=few, listed=count, detailed=rows), range(few, count + 1)),
+        (lambda rows: _render(story, rest_url, command, told=few, listed=rows, detailed=few), range(few, count + 1)),
+        (lambda rows: _render(story, rest_url, command, told=rows, listed=rows, detailed=rows), range(few + 1)),
     )
     for render, sizes in cuts:
         if (text := _longest_that_fits(render, sizes)) is not None:
@@ -43,10 +45,18 @@ def comment(table: Table, rest_url: str | None = None) -> str:
     return rendering.markdown().get_template("too_long.md.j2").render(story=story, rest_url=rest_url)
 
 
+def job_summary(table: Table) -> str:
+    text = full_report(table)
+    return text if len(text.encode()) <= SUMMARY_BYTES else comment(table)
+
+
+def coverage_section(coverage: Coverage) -> str:
+    return rendering.markdown().get_template("coverage.md.j2").render(coverage=coverage)
+
+
 def status_description(table: Table) -> str:
-    """At most 140 characters, with no emoji and nothing that a user wrote."""
-    text = rendering.plain_text().get_template("status.txt.j2").render(story=tell(table)).strip()
-    return text if len(text) <= STATUS_CHARACTERS else text[: STATUS_CHARACTERS - 1] + "…"
+    """One line, with nothing that a user wrote."""
+    return rendering.plain_text().get_template("status.txt.j2").render(story=tell(table)).strip()
 
 
 def _longest_that_fits(render: Callable[[int], str], sizes: range) -> str | None:
@@ -57,7 +67,7 @@ def _longest_that_fits(render: Callable[[int], str], sizes: range) -> str | None
     return render(sizes[fitting - 1]) if fitting else None
 
 
-def _render(story: Story, rest_url: str | None, *, told: int, listed: int, detailed: int) -> str:
+def _render(story: Story, rest_url: str | None, command: str | None, *, told: int, listed: int, detailed: int) -> str:
     """The worst `told` rows get their cause, `listed` a place in the table, and `detailed` one in the other folds."""
     notable = [line for line in story.worst_first if line.concerns]
     count = len(story.lines)
@@ -72,6 +82,8 @@ def _render(story: Story, rest_url: str | None, *, told: int, listed: int, detai
             listed=story.lines if listed >= count else story.worst_first[:listed],
             detailed=story.worst_first[:detailed],
             rest_url=rest_url,
+            command=command,
+            coverage=story.table.coverage,
         )
     )
     return text.strip() + "\n"

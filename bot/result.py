@@ -183,6 +183,7 @@ class Gate:
     tolerance: Limit | None = None
     blocking: bool = True
     metric_thresholds: dict[str, Limit] = field(default_factory=dict)
+    unsure_blocks: bool = False
 
 
 class Difference(StrEnum):

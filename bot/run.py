@@ -15,7 +15,6 @@ from bot.result import Kind, PlannedRow, Result, Revision, Row, Settings
 from bot.workspace import HEAD, Sources, Workspace, open_workspace
 from runners.caches import trim_caches
 from runners.machine import find_device
-from runners.pins import differing_pins
 from runners.revisions import Version
 
 
@@ -38,7 +37,7 @@ def run_on(bench: Bench, rule: StoppingRule) -> Result:
     started, clock = datetime.now(UTC), time.monotonic()
     workspace, options, sources = bench.workspace, bench.options, bench.workspace.sources
     plan = make_plan(workspace, options)
-    pins = differing_pins(*(tree.side.checkout for tree in workspace.trees.values())) if sources.base else ()
+    pins = workspace.unmeasured_pins()
     rows = measure(bench, plan, rule)
     result = Result(
         kind=Kind.COMPARISON if sources.base else Kind.RECORD,

@@ -68,6 +68,7 @@ class GateKeys(Table):
 
     threshold: Share = 0.03
     blocking: bool = True
+    unsure_blocks: bool = False
     timeout: Annotated[float, BeforeValidator(parse_duration)] = DEFAULT_SECONDS
     memory_limit: Annotated[int, BeforeValidator(parse_size)] | None = None
     compile_time_threshold: Share | None = None
@@ -77,6 +78,14 @@ class GateKeys(Table):
 
 class SubjectTable(Table):
     adapter: Annotated[Text, AfterValidator(_adapter_path)] = DEFAULT_ADAPTER
+
+
+class GitHubTable(Table):
+    """Which pull requests the action measures, and when there is a comment."""
+
+    opt_in: bool = False
+    paths: tuple[Text, ...] = ()
+    quiet: bool = False
 
 
 class RowTable(GateKeys):
@@ -92,6 +101,7 @@ class RowTable(GateKeys):
     options: dict[str, JsonValue] = {}
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False), NOT_BOOLEAN] | None = None
     reference: Reference | None = None
+    cost: Annotated[float, BeforeValidator(parse_duration)] | None = None
 
     @property
     def url(self) -> str | None:
@@ -116,6 +126,7 @@ class RowTable(GateKeys):
 
 class SettingsFile(GateKeys):
     subject: SubjectTable = SubjectTable()
+    github: GitHubTable = GitHubTable()
     row: tuple[RowTable, ...] = ()
     suites: dict[str, tuple[str, ...]] = {}
 
@@ -170,6 +181,8 @@ def _describe(error: ErrorDetails, document: dict[str, Any]) -> str:
             table, place, keys = RowTable, f"in row {name!r}, " if name else f"in row {index + 1}, ", tuple(rest)
         case ("subject", key):
             table, place, keys = SubjectTable, "in [subject], ", (key,)
+        case ("github", key, *_):
+            table, place, keys = GitHubTable, "in [github], ", (key,)
         case ("row",):
             return "rows are a list of tables. Start each with [[row]], in double brackets"
     key = ".".join(str(part) for part in keys[:2] if isinstance(part, str))
@@ -186,6 +199,7 @@ def _unknown_key(key: str, table: type[Table]) -> str:
     homes: dict[type[Table], str] = {
         SettingsFile: "above the first table",
         SubjectTable: "under [subject]",
+        GitHubTable: "under [github]",
         RowTable: "under a [[row]]",
     }
     for other, home in homes.items():

@@ -20,6 +20,7 @@ MARKS = {
     Concern.MISSING: "❌",
     Concern.ALREADY_BROKEN: "❌",
     Concern.UNSURE: "❔",
+    Concern.ACCEPTED: "🔆",
     Concern.LESS_EXACT: "🔆",
     Concern.REMOVED: "🔆",
     Concern.INCOMPARABLE: "🔆",

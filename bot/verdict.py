@@ -37,6 +37,8 @@ class Concern(Enum):
     NOTHING_MEASURED = auto()
     ALREADY_BROKEN = auto()
     UNSURE = auto()
+    ACCEPTED = auto()
+    MEAN_ACCEPTED = auto()
     LESS_EXACT = auto()
     REMOVED = auto()
     INCOMPARABLE = auto()
@@ -65,8 +67,13 @@ class Finding:
     blocking: bool = True
 
     @property
+    def is_red(self) -> bool:
+        is_strict = self.concern is Concern.UNSURE and self.row is not None and self.row.gate.unsure_blocks
+        return self.concern in FAILURES or is_strict
+
+    @property
     def verdict(self) -> Verdict:
-        if self.concern in FAILURES and self.blocking:
+        if self.is_red and self.blocking:
             return Verdict.FAIL
         return Verdict.ERROR if self.concern in ERRORS else Verdict.REVIEW
 

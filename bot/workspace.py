@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bot.catalogue import check_suites
@@ -12,7 +12,10 @@ from bot.result import Behind
 from bot.settings import FILE_NAME, SettingsFile, parse_settings, read_settings
 from runners.caches import side_cache
 from runners.checkout import check_out
+from runners.environments import holds_local_code, make_environment
+from runners.errors import SetupError
 from runners.git import Repository
+from runners.pins import differing_pins
 from runners.revisions import Version, resolve_commit
 from runners.sides import Side, subject_modules
 
@@ -34,6 +37,7 @@ class Sources:
     base: Version | None = None
     gate: GateSource | None = None  # None: the head's settings
     behind: Behind | None = None
+    install: str | None = None  # a shell command that fills each side's own environment
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,12 @@ class Workspace:
                     'put its folder first on the path, as in sys.path.insert(0, str(Path(__file__).parent / "python")).'
                 )
 
+    def unmeasured_pins(self) -> tuple[str, ...]:
+        """The dependency files that differ although both sides run in one environment."""
+        sides = [tree.side for tree in self.trees.values()]
+        is_shared = len(sides) == 2 and sides[0].python == sides[1].python
+        return differing_pins(sides[0].checkout, sides[1].checkout) if is_shared else ()
+
     def plain(self, text: str) -> str:
         """The text with files named as in the repository, since our checkouts will be gone when it is read."""
         for tree in self.trees.values():
@@ -92,6 +102,8 @@ def open_workspace(sources: Sources) -> Iterator[Workspace]:
         trees = _trees(folders, own, scratch=sources.repository is not None)
         _require_subject(trees)
         check_suites(trees[HEAD].settings)
+        if sources.install:
+            trees = _with_environments(trees, sources.install, scratch)
         yield Workspace(sources, trees, sources.gate.settings if sources.gate else trees[HEAD].settings, scratch)
 
 
@@ -118,6 +130,20 @@ def _trees(folders: dict[str, Path], own: dict[str, SettingsFile | None], scratc
         side = Side(name, folder, adapter, source, modules, side_cache(name), scratch)
         trees[name] = Tree(side, settings[name], lender)
     return trees
+
+
+def _with_environments(trees: dict[str, Tree], install: str, scratch: Path) -> dict[str, Tree]:
+    """Even if the pins agree: in a shared one, a command that installs the checkout would give both the same code."""
+    pythons: dict[str, Path] = {}
+    for side, tree in reversed(trees.items()):
+        try:
+            pythons[side] = make_environment(install, tree.side.checkout, scratch / f"{side}-environment")
+        except SetupError:
+            differs = differing_pins(tree.side.checkout, trees[HEAD].side.checkout)
+            if not differs or holds_local_code(pythons[HEAD]):
+                raise
+            pythons[side] = pythons[HEAD]  # as when the head adds the file that the command reads
+    return {side: replace(tree, side=replace(tree.side, python=pythons[side])) for side, tree in trees.items()}
 
 
 def _require_subject(trees: dict[str, Tree]) -> None:

@@ -40,14 +40,16 @@ def default_memory_limit() -> int:
 class Worker:
     """One fresh process. Leaving its `with` block ends it and everything that it started."""
 
-    def __init__(self, side: str, script: Path, folder: Path, env: Mapping[str, str], limits: Limits) -> None:
+    def __init__(
+        self, side: str, script: Path, folder: Path, env: Mapping[str, str], limits: Limits, python: Path | None = None
+    ) -> None:
         self.side = side
         self._limits = limits
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - closed in __exit__
         self._channel, theirs = socket.socketpair()
         with theirs:
             # -P keeps the script's own folder off sys.path; -u keeps its last words from dying in a buffer.
-            command = [sys.executable, "-P", "-u", str(script), str(theirs.fileno())]
+            command = [str(python or sys.executable), "-P", "-u", str(script), str(theirs.fileno())]
             self.tree = ProcessTree(command, folder, env, self._log, theirs.fileno())
         self._request = ""
         self._deadline = 0.0

@@ -23,6 +23,7 @@ class Side:
     modules: frozenset[str]  # top-level names that come from the checkout or from nowhere
     cache: Path
     scratch: bool  # whether the checkout is our own copy, which workers may write bytecode to
+    python: Path | None = None  # of its own environment, if it does not run in Pacebot's
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Job:
             env.pop("PYTHONDONTWRITEBYTECODE", None)
         else:
             env["PYTHONDONTWRITEBYTECODE"] = "1"
-        return Worker(self.side.name, Path(worker.__file__), self.side.checkout, env, self.limits)
+        return Worker(self.side.name, Path(worker.__file__), self.side.checkout, env, self.limits, self.side.python)
 
     def send_load(self, process: Worker) -> None:
         side = self.side

@@ -4,7 +4,6 @@ with gitea.serve() as server:
     repository = server.create_repository("demo")
 """
 
-import asyncio
 import os
 import shutil
 import socket
@@ -16,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import requests
-from filelock import FileLock
 
-SPEC = "gitea >=1.25,<1.26"
+from tests import tools
+
 NOBODY = 65534
 STARTUP_SECONDS = 120
 
@@ -40,27 +39,6 @@ ENABLED = false
 [log]
 LEVEL = Warn
 """
-
-
-def installed():
-    """The path of Gitea's program, which is fetched from conda-forge into the user's cache the first time."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pacebot-tests"
-    prefix = cache / "gitea-1.25"
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / "gitea.lock"):
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(prefix, cache / "downloads"))
-            (prefix / "complete").touch()
-    return prefix / "bin" / "gitea"
-
-
-async def _install(prefix, downloads):
-    from rattler import Gateway, VirtualPackage, install, solve
-
-    gateway = Gateway(cache_dir=downloads / "index")
-    records = await solve(["conda-forge"], [SPEC], gateway=gateway, virtual_packages=VirtualPackage.detect())
-    await install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
 
 
 @dataclass(frozen=True)
@@ -133,7 +111,7 @@ def serve(owner="maintainer"):
 
 def _prepare(home, port):
     """The program and how to start it. Gitea refuses root, so root runs it as nobody, from a copy nobody can reach."""
-    program = installed()
+    program = tools.program("gitea")
     config = home / "custom" / "conf" / "app.ini"
     config.parent.mkdir(parents=True)
     config.write_text(CONFIG.format(port=port))

@@ -29,6 +29,9 @@ Store = Annotated[
     Path | None,
     typer.Option("--store", metavar="DIR", file_okay=False, help="Keep the result here, not in .pacebot/."),
 ]
+Coverage = Annotated[
+    Path | None, typer.Option("--coverage", metavar="FILE", help="Add the section from `pacebot coverage --json`.")
+]
 
 
 def parse_budget(text: str | None) -> float | None:

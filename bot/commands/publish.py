@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from bot.commands import flags
+
 
 def publish(
     results: Annotated[list[Path], typer.Argument(metavar="RESULT...", help="Result files: every shard and target.")],
@@ -13,13 +15,23 @@ def publish(
     name: Annotated[
         str | None, typer.Option("--id", metavar="NAME", help="Keeps this comment and status apart from another's.")
     ] = None,
+    coverage: flags.Coverage = None,
 ) -> None:
     """Put the report on a pull request, as one comment and a commit status.
 
     GITHUB_TOKEN, GITHUB_REPOSITORY and GITHUB_API_URL come from the environment.
     """
-    from bot import github, merge, publishing, resultfile  # a machine that only measures need not have PyGithub
+    # A machine that only measures need not have PyGithub.
+    from bot import resultfile
+    from bot.coverage import summary
+    from bot.github import publishing
+    from bot.github.channel import Channel, run_link
+    from bot.github.client import Access, Client
+    from bot.github.forge import Forge
+    from bot.github.pull import PullRequest
 
-    table = merge.merge([resultfile.read(path) for path in results])
-    access = github.Access.from_environment(os.environ)
-    typer.echo(publishing.publish(table, github.PullRequest(access, pr), name))
+    evidence = publishing.Evidence([*map(resultfile.read, results)], summary.read(coverage) if coverage else None)
+    channel = Channel.named(name, run_link(os.environ, os.environ.get("GITHUB_RUN_ID")))
+    pull = PullRequest(Forge(Client(Access.from_environment(os.environ))), pr)
+    shown = publishing.publish(evidence, pull, channel)
+    typer.echo(shown if isinstance(shown, str) else f"Published the verdict `{shown.verdict}` on {pull}.")

@@ -5,14 +5,20 @@ from typing import Annotated
 
 import typer
 
+from bot.commands import flags
+
 
 def report(
     results: Annotated[list[Path], typer.Argument(metavar="RESULT...", help="Result files: every shard and target.")],
     full: Annotated[bool, typer.Option("--full", help="Keep every row, even if a comment could not hold it.")] = False,
+    coverage: flags.Coverage = None,
 ) -> None:
     """Print the markdown report of one or more result files."""
     from bot import merge, resultfile
+    from bot.coverage import summary
     from bot.report import comment, full_report
 
-    table = merge.merge([resultfile.read(path) for path in results])
+    table = merge.merge(
+        [resultfile.read(path) for path in results], coverage=summary.read(coverage) if coverage else None
+    )
     typer.echo((full_report(table) if full else comment(table)).encode(), nl=False)  # UTF-8 whatever the locale

@@ -1,3 +1,4 @@
+from tests.fake_github import github
 from tests.project import project
 
-__all__ = ["project"]
+__all__ = ["github", "project"]

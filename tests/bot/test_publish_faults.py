@@ -1,169 +1,201 @@
-"""What Gitea cannot be made to do: GitHub's paging, its workflow token, and answers that get lost."""
+"""Publishing against the strict GitHub: its paging, limits and permissions, and answers that get lost."""
 
 import json
+import logging
+import re
 import subprocess
 import sys
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from urllib.parse import parse_qs, urlsplit
 
+import cmarkgfm
 import pytest
+from cmarkgfm.cmark import Options
+from github import GithubException
 
 from bot.errors import UserError
-from bot.github import Access, PullRequest
-from bot.merge import merge
-from bot.publishing import publish
-from bot.result import Revision
-from tests.samples import CRASHED, HEAD, record, result, row
+from bot.github.channel import Channel
+from bot.github.client import Access
+from bot.github.publishing import Evidence, publish
+from bot.result import Gate, Revision
+from tests.fake_github import ACTIONS, SCOPES, TOKEN
+from tests.samples import CRASHED, HEAD, everything, record, result, row, side
 
-TOKEN = "ghs_made_up_for_this_test"
-ACTIONS = "github-actions[bot]"
-
-
-class Forge(HTTPServer):
-    """`faults` maps "METHOD last-word-of-path" to what its next requests meet: "lost", or an answer in its place."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.comments, self.statuses, self.faults = [], [], {}
-        self.login, self.names_creator, self.heads = ACTIONS, True, [HEAD]
-
-    def add_comment(self, login, body):
-        self.comments.append({"id": len(self.comments) + 1, "user": {"login": login}, "body": body, "html_url": "x"})
-        return self.comments[-1]
-
-    def answer(self, method, url, body):
-        match method, urlsplit(url).path.strip("/").split("/"):
-            case "GET", ["user"]:
-                return (403, {"message": "Not accessible"}) if self.login == ACTIONS else (200, {"login": self.login})
-            case "GET", [*_, "pulls", "7"]:
-                return 200, {"head": {"sha": self.heads.pop(0) if len(self.heads) > 1 else self.heads[0]}}
-            case "POST", [*_, "statuses", _]:
-                self.statuses.append(body)
-                return 201, {"creator": {"login": self.login} if self.names_creator else None}
-            case "GET", [*_, "7", "comments"]:
-                page = int(parse_qs(urlsplit(url).query).get("page", [1])[0])
-                link = {"Link": f'<{self.url}{urlsplit(url).path}?page={page + 1}>; rel="next"'}
-                return 200, self.comments[100 * page - 100 : 100 * page], link if self.comments[100 * page :] else {}
-            case "POST", [*_, "7", "comments"]:
-                return 201, self.add_comment(self.login, body["body"])
-            case "PATCH", [*_, "comments", number]:
-                self.comments[int(number) - 1].update(body)
-                return 200, self.comments[int(number) - 1]
-            case "DELETE", [*_, "comments", number]:
-                return 200, self.comments.pop(int(number) - 1)
-        return 404, {"message": "Not Found"}
-
-    def publish(self, made=None, **access):
-        pull = PullRequest(Access(TOKEN, "owner/name", self.url, **access), 7, pace=0)
-        return publish(merge([made or result(row())]), pull)
+COMMENT, STATUS = "issues/create-comment", "repos/create-commit-status"
 
 
-class Handler(BaseHTTPRequestHandler):
-    def respond(self):
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        waiting = self.server.faults.get(f"{self.command} {urlsplit(self.path).path.split('/')[-1]}")
-        fault = waiting.pop(0) if waiting else None
-        status, data, *headers = (
-            fault if isinstance(fault, tuple) else self.server.answer(self.command, self.path, body)
-        )
-        if fault != "lost":
-            self.send_response(status)
-            for name, value in dict(*headers).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write((data if isinstance(data, str) else json.dumps(data)).encode())
-
-    do_GET = do_POST = do_PATCH = do_DELETE = respond
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def forge():
-    with Forge() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+def send(github, made=None, number=7, link=None):
+    return publish(Evidence([made or result(row())]), github.pull(number), Channel(link=link))
 
 
 @pytest.mark.parametrize("login", [ACTIONS, "some-maintainer"])
 @pytest.mark.parametrize("names_creator", [True, False])
-def test_comment_130_is_ours_and_those_that_quote_the_marker_are_not(forge, login, names_creator):
-    forge.login, forge.names_creator = login, names_creator
-    forge.add_comment("a-contributor", "<!-- pacebot -->\npasted")
-    forge.add_comment(login, "> <!-- pacebot -->\nquoted")
+def test_comment_130_is_ours_and_those_that_quote_the_marker_are_not(github, login, names_creator):
+    github.login, github.names_creator = login, names_creator
+    github.add_comment("a-contributor", "<!-- pacebot -->\npasted")
+    github.add_comment(login, "> <!-- pacebot -->\nquoted")
     for _ in range(127):
-        forge.add_comment("a-contributor", "talk")
-    others = json.dumps(forge.comments)
-    forge.publish(result(row(change=-0.2)))
-    forge.publish()
-    assert json.dumps(forge.comments[:-1]) == others
-    assert "OK for merge" in forge.comments[129]["body"]
+        github.add_comment("a-contributor", "talk")
+    others = json.dumps(github.comments)
+    send(github, result(row(change=-0.2)))
+    send(github)
+    assert json.dumps(github.comments[:-1]) == others
+    assert "OK for merge" in github.comments[129]["body"]
 
 
 @pytest.mark.parametrize(
     "faults",
     [
-        {"POST comments": ["lost"]},
-        {"POST comments": [(502, {}), "lost"]},
-        {"POST comments": [(429, {"message": "slow down"}, {"Retry-After": "1"})]},
-        {"POST comments": [(403, {"message": "You have exceeded a secondary rate limit"})]},
-        {"GET comments": [(500, {}), "lost", (429, {})], "GET 7": [(503, {})], f"POST {HEAD}": [(500, {}), "lost"]},
+        {COMMENT: ["lost"]},
+        {COMMENT: [(502, {}), "lost"]},
+        {COMMENT: [(429, {"message": "slow down"}, {"Retry-After": "1"})]},
+        {COMMENT: [(403, {"message": "You have exceeded a secondary rate limit"})]},
+        {"issues/list-comments": [(500, {}), "lost", (429, {})], "pulls/get": [(503, {})], STATUS: [(500, {}), "lost"]},
     ],
 )
-def test_passing_faults_leave_exactly_one_comment(forge, faults):
-    forge.faults = faults
-    forge.publish()
+def test_passing_faults_leave_exactly_one_comment(github, faults):
+    github.faults = faults
+    send(github)
     assert not any(faults.values())
-    assert len(forge.comments) == 1
-    assert forge.statuses[-1]["state"] == "success"
+    assert len(github.comments) == 1
+    assert github.statuses[-1]["state"] == "success"
 
 
-def test_a_duplicate_of_ours_is_removed(forge):
-    forge.add_comment(ACTIONS, "<!-- pacebot -->\none")
-    forge.add_comment(ACTIONS, "<!-- pacebot -->\ntwo")
-    forge.faults = {"PATCH 1": [(502, {})]}
-    forge.publish()
-    assert ["OK for merge" in comment["body"] for comment in forge.comments] == [True]
+def test_100_publishes_with_30_percent_of_requests_failing(github, caplog, capfd):
+    caplog.set_level(logging.DEBUG)
+    github.fault_rate, slower, same = 0.3, result(row(change=-0.2)), result(row())
+    for number in range(1, 51):
+        github.add_pull(number)
+        for made in (slower, same):
+            assert send(github, made, number).verdict == made.verdict
+            github.sleep(60)
+    assert [comment["on"] for comment in github.comments] == list(range(1, 51))
+    assert all("OK for merge" in comment["body"] for comment in github.comments)
+    assert github.chance_faults / len(github.requests) == pytest.approx(0.3, abs=0.03)
+    assert TOKEN not in caplog.text + "".join(capfd.readouterr()) + json.dumps([github.comments, github.statuses])
 
 
-def test_a_push_while_publishing_stops_the_comment(forge):
-    forge.heads = [HEAD, "e" * 40]
-    assert "has moved on" in forge.publish()
-    assert forge.comments == []
+@pytest.mark.parametrize(("used", "age", "wait"), [(80, 0, 60), (1000, 3550, 50)])
+def test_a_rate_limit_is_waited_out(github, used, age, wait):
+    github.requests = [(-age, "POST" if used < 500 else "GET", "")] * used
+    send(github)
+    assert (len(github.comments), wait <= github.now <= wait + 2) == (1, True)
+
+
+def test_a_duplicate_of_ours_is_removed(github):
+    github.add_comment(ACTIONS, "<!-- pacebot -->\none")
+    github.add_comment(ACTIONS, "<!-- pacebot -->\ntwo")
+    github.faults = {"issues/update-comment": [(502, {})], "issues/delete-comment": ["lost"]}
+    send(github)
+    assert ["OK for merge" in comment["body"] for comment in github.comments] == [True]
+
+
+def test_a_push_while_publishing_stops_the_comment(github):
+    github.after[STATUS] = lambda: github.add_pull(7, head="e" * 40)
+    assert "has moved on" in send(github)
+    assert github.comments == []
+
+
+def test_an_old_run_that_ends_after_a_force_push_changes_nothing(github):
+    github.add_pull(7, head="e" * 40)
+    github.pulls[7]["timeline"] = [{"event": "commented"}] * 150 + [{"event": "head_ref_force_pushed"}]
+    assert "has moved on" in send(github)
+    assert (github.comments, github.statuses) == ([], [])
+
+
+def test_1000_red_rows_fit_a_comment_with_the_worst_kept(github):
+    rows = [row(f"{'模型' * 20}-{number}", -0.05 - number / 2000) for number in range(1000)]
+    send(github, result(*rows), link="http://r/1")
+    (body,) = (comment["body"] for comment in github.comments)
+    assert ("-999`" in body, "-0`" in body, "[this run](http://r/1)" in body) == (True, False, True)
+
+
+def test_a_long_status_is_cut_to_githubs_limit(github):
+    send(github, everything())
+    assert (len(github.statuses[0]["description"]), github.statuses[0]["description"][-1]) == (140, "…")
+
+
+def test_names_and_errors_stay_text(github):
+    name = "a|`b`\n@someone <img src=x>"
+    send(github, result(row(name, head=replace(CRASHED, message="```\n@someone <img src=x> 🔥"), pairs=())))
+    page = cmarkgfm.github_flavored_markdown_to_html(github.comments[0]["body"], Options.CMARK_OPT_UNSAFE)
+    assert "@someone" in page
+    assert not re.search("@someone|<img", re.sub(r"<code.*?</code>", "", page, flags=re.DOTALL))
+
+
+def test_a_read_only_token_is_told_what_it_lacks(github):
+    github.permissions = dict.fromkeys(SCOPES, "read")
+    with pytest.raises(UserError, match=r"403.*`statuses: write`; a fork"):
+        send(github)
+
+
+def test_the_targets_gate_decides_and_not_the_one_in_the_result(github):
+    github.files["main", "pacebot.toml"] = (
+        'threshold = "5%"\n[[row]]\nname = "a"\n[[row]]\nname = "b"\ntolerance = 1e-3'
+    )
+    lax = Gate(threshold=0.9, tolerance=1.0, blocking=False)
+    rows = row("a", -0.2, gate=lax, reproduce=("curl", "elsewhere")), row("b", gate=lax, head=side(0.01))
+    assert result(*rows).verdict != "fail"
+    table = send(github, result(*rows))
+    assert [(each.speed, each.accuracy) for each in table.rows] == [("slower", "passed"), ("same", "failed")]
+    assert (github.statuses[-1]["state"], "curl" in github.comments[0]["body"]) == ("failure", False)
+
+
+def test_unsure_can_be_made_to_block(github):
+    unsure = result(row(noise=0.08, count=6))
+    send(github, unsure)
+    github.files["main", "pacebot.toml"] = "unsure_blocks = true"
+    send(github, unsure)
+    assert [status["state"] for status in github.statuses] == ["success", "failure"]
+
+
+def test_quiet_comments_only_when_something_changed_but_keeps_its_comment_true(github):
+    github.files["main", "pacebot.toml"] = "[github]\nquiet = true"
+    send(github)
+    assert (github.comments, github.statuses[-1]["state"]) == ([], "success")
+    send(github, result(row(change=0.2)))
+    send(github)
+    assert ["OK for merge" in comment["body"] for comment in github.comments] == [True]
 
 
 @pytest.mark.parametrize(
     ("faults", "message"),
     [
-        ({"POST comments": [(500, {"message": f"echo {TOKEN}"})] * 9}, r"answered 500 \(echo \*\*\*\)"),
-        ({"GET 7": ["lost"] * 9}, "no usable answer from 127.0.0.1"),
-        ({"GET 7": [(200, "<html>Sign in</html>")] * 9}, "GITHUB_API_URL"),
-        ({"POST comments": [(429, {}, {"Retry-After": "3600"})]}, "429. Try again later"),
+        ({COMMENT: [(500, {"message": f"echo {TOKEN}"})] * 11}, r"answered 500 \(echo \*\*\*\)"),
+        ({"pulls/get": ["lost"] * 11}, "no usable answer from 127.0.0.1"),
+        ({"pulls/get": [(200, "<html>Sign in</html>")]}, "GITHUB_API_URL"),
+        ({COMMENT: [(429, {}, {"Retry-After": "3600"})]}, "429. Try again later"),
     ],
 )
-def test_lasting_faults_give_one_message_without_the_token(forge, faults, message):
-    forge.faults = faults
+def test_lasting_faults_give_one_message_without_the_token(github, faults, message):
+    github.faults = faults
     with pytest.raises(UserError, match=message) as refusal:
-        forge.publish()
+        send(github)
     assert TOKEN not in str(refusal.value)
 
 
-def test_the_status_links_to_the_run_and_a_logged_token_is_hidden(forge):
-    forge.publish(result(row(), row("b", head=replace(CRASHED, message=f"GITHUB_TOKEN={TOKEN}"))), run_url="http://r/1")
-    assert forge.statuses[0]["target_url"] == "http://r/1"
-    assert "GITHUB_TOKEN=***" in forge.comments[0]["body"]
+def test_the_status_links_to_the_run_and_a_logged_token_is_hidden(github):
+    send(github, result(row(), row("b", head=replace(CRASHED, message=f"GITHUB_TOKEN={TOKEN}"))), link="http://r/1")
+    assert github.statuses[0]["target_url"] == "http://r/1"
+    assert "GITHUB_TOKEN=***" in github.comments[0]["body"]
 
 
-@pytest.mark.parametrize("made", [record(row()), result(row(), head=Revision(HEAD, dirty=True))])
-def test_only_a_comparison_of_a_commit_is_published(forge, made):
+@pytest.mark.parametrize(
+    "made", [record(row()), result(row(), head=Revision(HEAD, dirty=True)), result(row(), base=Revision("d" * 40))]
+)
+def test_only_a_commit_against_its_targets_history_is_published(github, made):
     with pytest.raises(UserError, match=r"TARGET\.\.\.HEAD"):
-        forge.publish(made)
-    assert forge.statuses == []
+        send(github, made)
+    assert github.statuses == []
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "fields"),
+    [("GET", "pulls/7/files", {"limit": 5}), ("POST", f"statuses/{HEAD}", {"state": "red"}), ("GET", "pull/7", {})],
+)
+def test_the_strict_github_notices_a_request_that_is_not_in_the_description(github, method, path, fields):
+    with pytest.raises(GithubException):
+        github.pull().forge.client.once(method, path, **fields)
+    github.violations.pop()
 
 
 @pytest.mark.parametrize("name", ["GITHUB_TOKEN", "GITHUB_REPOSITORY", "GITHUB_API_URL"])

@@ -13,9 +13,11 @@ from typer.testing import CliRunner
 from bot import resultfile
 from bot.commands.publish import publish as publish_command
 from bot.errors import UserError
-from bot.github import Access, PullRequest
-from bot.merge import merge
-from bot.publishing import publish
+from bot.github.channel import Channel
+from bot.github.client import Access, Client
+from bot.github.forge import Forge
+from bot.github.publishing import Evidence, publish
+from bot.github.pull import PullRequest
 from bot.result import Revision, Shard, Verdict
 from tests.samples import result, row
 
@@ -27,6 +29,7 @@ class Pull:
         self.gitea, self.repository, self.folder = gitea, repository, folder
         self.branch, self.number = uuid.uuid4().hex, None
         git(folder, "checkout", "-b", self.branch, "main")
+        self.base = Revision(git(folder, "rev-parse", "main"))
         self.push()
         self.number = self.api("POST", "pulls", title="A change", head=self.branch, base="main")["number"]
 
@@ -42,9 +45,9 @@ class Pull:
             wait_for(lambda: self.head in str(self.api("GET", f"issues/{self.number}/timeline")))
 
     def publish(self, *rows, name=None, token=None, commit=None, **fields):
-        made = result(*rows, head=Revision(commit or self.head), **fields)
+        made = result(*rows, **({"base": self.base, "head": Revision(commit or self.head)} | fields))
         access = Access.from_environment(self.gitea.environment(self.repository, token))
-        return publish(merge([made]), PullRequest(access, self.number, pace=0), name)
+        return publish(Evidence([made]), PullRequest(Forge(Client(access, pace=0)), self.number), Channel.named(name))
 
     def comments(self):
         return self.api("GET", f"issues/{self.number}/comments")
@@ -112,6 +115,8 @@ def test_a_run_that_ends_after_a_force_push_changes_nothing(pull):
 def test_what_is_not_about_this_pull_request_or_not_allowed_is_refused(pull, gitea):
     with pytest.raises(UserError, match="not part of pull request"):
         pull.publish(row(), commit=git(pull.folder, "rev-parse", "main"))
+    with pytest.raises(UserError, match="base is not on main"):
+        pull.publish(row(), base=Revision(pull.head))
     for token, message in (
         ("0" * 40, "401.*GITHUB_TOKEN"),
         (gitea.create_user("reader", ["read:repository", "read:issue"]), "403.*statuses: write"),
@@ -146,14 +151,14 @@ def test_ids_keep_comments_and_statuses_apart(pull):
 
 def test_the_command_judges_again_and_pings_nobody(pull, gitea, tmp_path):
     bystander = gitea.create_user("bystander")
-    honest = result(row("a|`\n@bystander <img src=x>", -0.2), head=Revision(pull.head))
+    honest = result(row("a|`\n@bystander <img src=x>", -0.2), base=pull.base, head=Revision(pull.head))
     resultfile.write(replace(honest, verdict=Verdict.OK), tmp_path / "result.json")
     app = typer.Typer()
     app.command()(publish_command)
     arguments = [str(tmp_path / "result.json"), "--pr", str(pull.number)]
     done = CliRunner().invoke(app, arguments, env=gitea.environment(pull.repository))
     assert done.exit_code == 0, done.output
-    assert pull.comments()[0]["html_url"] in done.output
+    assert "Published the verdict `fail`" in done.output
     assert pull.statuses() == {"pacebot": "failure"}
 
     # Notifications come in order, so once a real mention on another issue has arrived, ours would have too.

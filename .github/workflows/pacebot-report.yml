@@ -1,0 +1,49 @@
+# Reports what pacebot.yml measured, and obeys commands. GitHub always runs the default branch's copy of this file.
+# It may write, so it must never check out or run a pull request's code.
+name: Pacebot report
+
+on:
+  # This trigger is what lets a fork's pull request get a comment. The artifacts are only read as data, and checked.
+  workflow_run: # zizmor: ignore[dangerous-triggers]
+    workflows: [Pacebot]
+    types: [in_progress, completed]
+  issue_comment:
+    types: [created]
+
+permissions: {}
+
+jobs:
+  report:
+    if: github.event.workflow_run && github.event.workflow_run.event != 'push' && github.event.workflow_run.conclusion != 'skipped'
+    permissions:
+      actions: read
+      contents: read
+      pull-requests: write
+      statuses: write
+    # A job that waits here may be dropped for a newer one, which is harmless: each asks how the run stands now.
+    concurrency: ${{ github.workflow }}-${{ github.event.workflow_run.event }}-${{ github.event.workflow_run.head_sha }}
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          step: report
+
+  command:
+    if: github.event.issue.pull_request && startsWith(github.event.comment.body, '/pacebot')
+    permissions:
+      actions: write # run
+      contents: read
+      issues: write # track
+      pull-requests: write
+      statuses: write
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          step: report

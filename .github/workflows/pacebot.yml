@@ -1,0 +1,81 @@
+# Measures each change. This runs a pull request's own code, so it must never have a write token or a secret.
+# pacebot-report.yml puts the result on the pull request.
+name: Pacebot
+
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, edited, labeled, unlabeled]
+  merge_group:
+  push:
+    branches: ["main"]
+
+permissions: {}
+
+jobs:
+  measure:
+    # Of labels, only Pacebot's own start a run; of edits, only a new target branch.
+    if: >-
+      (!github.event.label || startsWith(github.event.label.name, 'pacebot-'))
+      && (github.event.action != 'edited' || github.event.changes.base)
+    permissions:
+      contents: read
+      pull-requests: read
+    concurrency:
+      group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.sha }}-${{ strategy.job-index }}
+      cancel-in-progress: true
+    runs-on: ["ubuntu-latest"]
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1]
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Take the target branch's Pacebot, or this commit's if it is the first to have one
+        env:
+          TARGET: ${{ github.base_ref || github.event.merge_group.base_ref || github.ref_name }}
+        run: |
+          gate="origin/${TARGET#refs/heads/}"
+          git cat-file -e "$gate:action.yml" || gate=HEAD
+          git worktree add --force --detach .pacebot-gate "$gate"
+      - uses: ./.pacebot-gate
+        with:
+          step: measure
+          target: cpu
+          shard: ${{ matrix.shard }}/1
+          install: "pip install --constraint constraints.txt ."
+
+  coverage:
+    # Of labels, only Pacebot's own start a run; of edits, only a new target branch.
+    if: >-
+      (!github.event.label || startsWith(github.event.label.name, 'pacebot-'))
+      && (github.event.action != 'edited' || github.event.changes.base)
+    permissions:
+      contents: read
+      pull-requests: read
+    concurrency:
+      group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.sha }}-coverage
+      cancel-in-progress: true
+    runs-on: ubuntu-latest
+    continue-on-error: true # a run that fails is never green, and coverage decides nothing
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Take the target branch's Pacebot, or this commit's if it is the first to have one
+        env:
+          TARGET: ${{ github.base_ref || github.event.merge_group.base_ref || github.ref_name }}
+        run: |
+          gate="origin/${TARGET#refs/heads/}"
+          git cat-file -e "$gate:action.yml" || gate=HEAD
+          git worktree add --force --detach .pacebot-gate "$gate"
+      - uses: ./.pacebot-gate
+        with:
+          step: coverage
+          coverage-command: "scripts/test --cov --cov-report=xml"
+          coverage-file: "coverage.xml"

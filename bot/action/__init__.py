@@ -1,0 +1,1 @@
+"""The steps of action.yml. They are private: only the inputs of that file are public."""

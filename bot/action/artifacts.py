@@ -1,0 +1,36 @@
+"""Reads what a measuring run uploaded. The pull request's code could have written any of it."""
+
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from bot import resultfile
+from bot.action.job import Job
+from bot.coverage import summary
+from bot.errors import UserError
+from bot.github.publishing import Evidence
+
+RESULT_FILE, COVERAGE_FILE = "result.json", "coverage.json"
+MAX_RESULTS = 256  # the jobs of one matrix
+MAX_TOTAL_BYTES = 256 * 2**20
+
+
+def read_evidence(job: Job) -> Evidence | None:
+    """None if there is no result. Coverage never decides anything, so a bad file of it is only left out."""
+    if job.input("download") == "failure":
+        raise UserError("The run's artifacts could not be downloaded, or have expired. Measure again.")
+    paths = _files(job.folder, RESULT_FILE)
+    if len(paths) > MAX_RESULTS or sum(path.stat().st_size for path in paths) > MAX_TOTAL_BYTES:
+        raise UserError(f"The run left over {MAX_RESULTS} results, or {MAX_TOTAL_BYTES // 2**20} MiB of them.")
+    results, coverage = [*map(resultfile.read, paths)], None
+    for path in _files(job.folder, COVERAGE_FILE)[:1]:
+        with suppress(UserError):
+            coverage = summary.read(path)
+    if not results:
+        return None
+    return Evidence(results, coverage if coverage and coverage.head_commit == results[0].head.commit else None)
+
+
+def _files(folder: Path, name: str) -> list[Path]:
+    found = (path for path in folder.rglob(name) if path.is_file() and not path.is_symlink())
+    return sorted(islice(found, MAX_RESULTS + 1))

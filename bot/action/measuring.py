@@ -1,0 +1,139 @@
+"""The untrusted job. Only `plan` has a token, a read-only one, and it runs none of the pull request's code."""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from bot import report, resultfile, terminal
+from bot.action import slash
+from bot.action.artifacts import COVERAGE_FILE, RESULT_FILE
+from bot.action.job import Job, queued_pull
+from bot.commands.flags import parse_budget, parse_shard
+from bot.coverage import summary
+from bot.coverage.compare import compare_coverage
+from bot.errors import UserError
+from bot.github.pull import PullRequest
+from bot.github.selection import reason_to_skip
+from bot.merge import alone
+from bot.plan import Options
+from bot.progress import show_progress
+from bot.result import Kind, Result, Revision
+from bot.run import run
+from bot.sources import from_revisions
+from bot.workspace import BASE, HEAD, Sources
+from runners.caches import Seeder, side_cache, trim
+from runners.checkout import check_out
+from runners.errors import SetupError
+from runners.git import Repository
+from runners.machine import Target
+
+SAVED_CACHE_BYTES = 5 * 2**30  # for all shards: half of what GitHub keeps for a repository
+
+
+def plan(job: Job) -> None:
+    reason, asked = None, None
+    if number := _pull_number(job):
+        pull = PullRequest(job.forge, number)
+        if int(os.environ.get("GITHUB_RUN_ATTEMPT", "1")) > 1:
+            asked = slash.newest_request(pull, job.channel(), int(os.environ["GITHUB_RUN_ID"]))
+        reason = reason_to_skip(pull) if asked is None else None
+    elif job.event_name == "push" and not Repository.find(Path.cwd()).lookup(f"{job.event['after']}^"):
+        reason = "Not measured: this commit has no parent."
+    if reason:
+        job.summarise(f"{reason}\n")
+    shard = parse_shard(job.input("shard"))
+    name = "coverage" if job.input("step") == "coverage" else f"{_target(job)}-{shard.index}"
+    job.output(wanted=json.dumps(not reason), also=json.dumps(asked or []), artifact=f"pacebot-{name}")
+    job.output(cache=f"{job.channel().context.replace(',', '')}-{name}")  # a key may hold no comma
+
+
+def measure(job: Job) -> None:
+    """Succeeds whatever the verdict: that is for the commit status, which `accept` can change."""
+    sources = replace(_sources(job), install=job.input("install") or None)
+    options = Options(
+        suite=job.input("suite") or None,
+        target=_target(job),
+        budget_seconds=parse_budget(job.input("budget") or None),
+        shard=parse_shard(job.input("shard")),
+        also=tuple(json.loads(job.input("also") or "[]")),
+    )
+    try:
+        with show_progress() as progress:
+            result = run(sources, options, progress)
+    except (UserError, SetupError, OSError) as error:
+        _deliver(job, _failed(sources, options, str(error)))
+        raise
+    _deliver(job, result)
+    if job.event_name == "push":  # this head is the next pull request's base
+        Seeder(side_cache(HEAD), side_cache(BASE)).seed()
+        trim(side_cache(BASE), SAVED_CACHE_BYTES // options.shard.count)
+
+
+def coverage(job: Job) -> None:
+    sources, command, name = _sources(job), job.input("coverage_command"), job.input("coverage_file")
+    if not (command and name):
+        raise UserError("The step `coverage` needs the inputs coverage-command and coverage-file. Add them.")
+    assert sources.repository and sources.base
+    with tempfile.TemporaryDirectory(prefix="pacebot-", ignore_cleanup_errors=True) as scratch:
+        files = {}
+        for side, version in ((BASE, sources.base), (HEAD, sources.head)):
+            files[side] = check_out(sources.repository, version, Path(scratch, side)) / name
+            # A failing test is for another workflow to report, and still leaves a file.
+            subprocess.run(
+                ["bash", "-eo", "pipefail", "-c", command], cwd=Path(scratch, side), stdin=subprocess.DEVNULL
+            )
+        if not files[HEAD].is_file():
+            raise UserError(f"coverage-command did not write {name} for the head. Check its output above.")
+        found = compare_coverage(sources, files[BASE] if files[BASE].is_file() else None, files[HEAD])
+    summary.write(found, job.folder / COVERAGE_FILE)
+    job.summarise(report.coverage_section(found))
+
+
+def _pull_number(job: Job) -> int | None:
+    if job.event_name == "merge_group":
+        return queued_pull(job.event["merge_group"]["head_ref"])
+    return job.event["pull_request"]["number"] if job.event_name == "pull_request" else None
+
+
+def _target(job: Job) -> Target:
+    try:
+        return Target(job.input("target").lower())
+    except ValueError:
+        raise UserError(f"The input `target` is '{job.input('target')}'. Use one of: {', '.join(Target)}.") from None
+
+
+def _sources(job: Job) -> Sources:
+    """A pull request's own head and its merge-base: the event's base.sha lags, and the merge commit is nobody's."""
+    here = Path.cwd()
+    match job.event_name, job.event:
+        case "pull_request", {"pull_request": {"base": {"ref": branch}, "head": {"sha": head}}}:
+            return from_revisions(here, [f"origin/{branch}...{head}"], f"origin/{branch}")
+        case "merge_group", {"merge_group": {"base_ref": branch, "base_sha": base, "head_sha": head}}:
+            return from_revisions(here, [base, head], f"origin/{branch.removeprefix('refs/heads/')}")
+        case "push", {"before": base, "after": head}:  # a new or force-pushed branch has lost its `before`
+            return from_revisions(here, [base if Repository.find(here).lookup(base) else f"{head}^", head])
+    raise UserError(f"Pacebot measures on pull_request, merge_group and push, not on {job.event_name}. Change `on:`.")
+
+
+def _failed(sources: Sources, options: Options, failure: str) -> Result:
+    assert sources.base
+    return Result(
+        kind=Kind.COMPARISON,
+        time=datetime.now(UTC),
+        base=Revision(sources.base.commit),
+        head=Revision(sources.head.commit),
+        failure=failure,
+        shard=options.shard,
+        planned=(),
+        rows=(),
+    )
+
+
+def _deliver(job: Job, result: Result) -> None:
+    resultfile.write(result, job.folder / RESULT_FILE)
+    job.summarise(report.job_summary(alone(result)))
+    terminal.show(result)

@@ -1,0 +1,111 @@
+"""The trusted job, when a measuring run starts or ends. Whatever happened, an ended run leaves no pending status."""
+
+from dataclasses import replace
+
+from bot import rendering, report
+from bot.action.artifacts import read_evidence
+from bot.action.job import Job, queued_pull
+from bot.errors import UserError
+from bot.github.channel import Channel
+from bot.github.forge import WorkflowRun
+from bot.github.publishing import Evidence, publish, set_verdict, target_gate
+from bot.github.pull import PullRequest
+from bot.github.selection import reason_to_skip
+from bot.merge import Table
+
+MEASURING = "Measuring."
+MOVED_ON = "Not reported: a newer push has replaced this commit."
+NO_RESULT = {
+    "cancelled": "The run was cancelled before it had a result.",
+    "timed_out": "The run reached its time limit before it had a result.",
+    "action_required": "The run needs a maintainer's approval.",
+    "success": "The run left no result, or its artifacts have expired.",
+    "failure": "The run failed before it had a result.",
+}
+CHANGED_WORKFLOWS = "This pull request changes the workflows or actions, so check that it is still measured fairly."
+
+
+def receive(job: Job) -> None:
+    """Names the run whose artifacts are to be fetched, if it has ended."""
+    run = WorkflowRun.of(job.event["workflow_run"])
+    if run.event not in ("pull_request", "merge_group"):
+        return
+    run = job.forge.newest_run(run)
+    if run.conclusion is None:
+        set_pending(job, run)
+    elif run.conclusion != "skipped":
+        job.output(run=run.id, conclusion=run.conclusion, commit=run.commit)
+
+
+def set_pending(job: Job, run: WorkflowRun) -> None:
+    channel = job.channel(run.id)
+    job.forge.set_status(run.commit, channel.context, "pending", MEASURING, channel.link)
+
+
+def finish(job: Job) -> None:
+    run = WorkflowRun.of(job.event["workflow_run"])
+    number = queued_pull(run.branch) if run.event == "merge_group" else job.forge.pull_of(run)
+    pull = PullRequest(job.forge, number) if number else None
+    conclude(job, pull, run.commit, job.input("conclusion"), is_queued=run.event == "merge_group")
+
+
+def conclude(job: Job, pull: PullRequest | None, commit: str, conclusion: str, is_queued: bool = False) -> None:
+    """Publishes the fetched artifacts, or else says why there is no verdict."""
+    channel = job.channel(job.input("run"))
+    try:
+        evidence = read_evidence(job)
+        if evidence and evidence.commit() != commit:
+            raise UserError(f"The result is of commit {evidence.commit()[:7]}, but the run was of {commit[:7]}.")
+        if evidence and conclusion != "success" and not any(each.failure for each in evidence.results):
+            # A whole target may be missing, or the results may be an earlier attempt's.
+            first, *others = evidence.results
+            evidence = replace(
+                evidence, results=[replace(first, failure=f"A job of the run ended as {conclusion}."), *others]
+            )
+        if pull is None:
+            state, text = "error", MOVED_ON
+        elif evidence is None:
+            state, text = _without_result(pull, conclusion)
+        elif isinstance(shown := (_gate_queue if is_queued else _publish)(evidence, pull, channel), Table):
+            job.output(settled="true")
+            job.summarise(report.job_summary(shown))
+            return
+        else:
+            state, text = "error", MOVED_ON
+    except UserError as error:
+        _no_verdict(job, None if is_queued else pull, channel, commit, "error", f"Could not report: {error}")
+        raise
+    _no_verdict(job, None if is_queued else pull, channel, commit, state, text)
+
+
+def _without_result(pull: PullRequest, conclusion: str) -> tuple[str, str]:
+    if conclusion == "success" and (reason := reason_to_skip(pull)):
+        return "success", reason
+    return "error", NO_RESULT.get(conclusion, NO_RESULT["failure"])
+
+
+def _publish(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table | str:
+    files = pull.changed_files()
+    if files is None or any(name.startswith((".github/workflows/", ".github/actions/")) for name in files):
+        evidence = replace(
+            evidence, results=[replace(each, notes=(CHANGED_WORKFLOWS, *each.notes)) for each in evidence.results]
+        )
+    return publish(evidence, pull, channel)
+
+
+def _gate_queue(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table:
+    """A status for the queue's own commit. What was accepted on the pull request holds there too."""
+    accepted = channel.acceptances(pull.comments(), pull.forge.login())
+    table = evidence.table(target_gate(pull.forge, pull.state().target), accepted)
+    set_verdict(pull.forge, channel, table)
+    return table
+
+
+def _no_verdict(job: Job, pull: PullRequest | None, channel: Channel, commit: str, state: str, text: str) -> None:
+    """An earlier commit's report must not go on standing for this one."""
+    author = job.forge.set_status(commit, channel.context, state, text, channel.link) or job.forge.login()
+    job.output(settled="true")
+    notice = rendering.markdown().get_template("no_verdict.md.j2").render(commit=commit, text=text, link=channel.link)
+    job.summarise(notice)
+    if pull and pull.state().head == commit:
+        pull.put_comment(author, channel.marker(), notice, may_create=False)

@@ -1,0 +1,1 @@
+"""Test coverage of the two sides, as one more section of the report."""

@@ -1,0 +1,60 @@
+"""One workflow's voice on a pull request: its commit status, and the comments that it knows as its own."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self, TypeVar
+from urllib.parse import quote
+
+from pydantic import TypeAdapter
+
+from bot.acceptance import Acceptance
+from bot.errors import UserError
+from bot.github.pull import Comment
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Channel:
+    """`context` names the status, and after a slash starts a command. `link` is the measuring run's page."""
+
+    context: str = "pacebot"
+    link: str | None = None
+    has_commands: bool = False  # whether a workflow listens for them
+
+    @classmethod
+    def named(cls, name: str | None, link: str | None = None, has_commands: bool = False) -> Self:
+        if name is not None and not re.fullmatch(r"[\w .,:()+/-]{1,80}", name, re.ASCII):
+            raise UserError(
+                f"--id {name!r} is not valid. Use up to 80 letters, digits, spaces and any of _ . , : ( ) + / -"
+            )
+        return cls("pacebot" if name is None else f"pacebot/{name}", link, has_commands)
+
+    def marker(self, purpose: str = "") -> str:
+        """The first line of the report, or of something else. No id can hold the bar."""
+        return f"<!-- {self.context}|{purpose} -->" if purpose else f"<!-- {self.context} -->"
+
+    def acceptances(self, comments: Iterable[Comment], author: str) -> list[Acceptance]:
+        return self.records(Acceptance, comments, author)
+
+    def records(self, kind: type[T], comments: Iterable[Comment], author: str) -> list[T]:
+        """Those in `author`'s replies. Each stands on the second line, where no quoted text can reach."""
+        pattern, found = rf"<!-- {re.escape(self.context)}\|reply \d+ -->\r?\n<!-- {kind.__name__} (\S+) -->", []
+        for comment in comments:
+            if comment.author == author and (line := re.match(pattern, comment.body)):
+                with suppress(ValueError):  # edited by hand
+                    found.append(TypeAdapter(kind).validate_json(b64decode(line[1])))
+        return found
+
+
+def record(value: object) -> str:
+    """The line that `Channel.records` reads. It outlives a release, and so must the class's name and fields."""
+    return f"<!-- {type(value).__name__} {b64encode(TypeAdapter(type(value)).dump_json(value)).decode()} -->"
+
+
+def run_link(environment: Mapping[str, str], run: int | str | None) -> str | None:
+    server, repository = environment.get("GITHUB_SERVER_URL"), environment.get("GITHUB_REPOSITORY")
+    return quote(f"{server}/{repository}/actions/runs/{run}", safe=":/") if server and run else None

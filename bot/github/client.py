@@ -1,0 +1,157 @@
+"""Requests to one repository's API: who may send them, when they are repeated, and what a refusal means."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from time import sleep, time
+from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+from github import Auth, Github, GithubException
+from requests import RequestException
+
+from bot.errors import UserError
+from bot.quoting import printable
+
+T = TypeVar("T")
+
+RETRIES = 10
+LONGEST_BACKOFF, LONGEST_WAIT = 20, 120  # seconds: after a fault, and for a rate limit
+PAGE_SIZE = 100
+SHORTEST_SECRET = 8  # hiding a shorter "token" would only garble the text
+
+VARIABLES = {
+    "GITHUB_TOKEN": (r"[!-~]+", "a token that may write pull requests and commit statuses"),
+    "GITHUB_REPOSITORY": (r"[\w.-]+/[\w.-]+", "OWNER/NAME"),
+    "GITHUB_API_URL": (r"https?://[^\s@]+", "https://api.github.com, or your server's, such as https://HOST/api/v1"),
+}
+ADVICE = {
+    401: "Check that GITHUB_TOKEN is current and belongs to this server.",
+    403: "The token needs `{permission}`; a fork's pull request gets a read-only one.",
+    404: "Check --pr, GITHUB_REPOSITORY and GITHUB_API_URL, and that the token can see the repository.",
+    410: "Switch that feature on in the repository's settings.",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where to publish and with which token."""
+
+    token: str = field(repr=False)
+    repository: str
+    api_url: str
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
+        """There is no default server: a token must never go to one that its owner did not name."""
+        values = [environment.get(name, "").strip() for name in VARIABLES]
+        for value, (name, (pattern, wanted)) in zip(values, VARIABLES.items(), strict=True):
+            if not re.fullmatch(pattern, value):
+                raise UserError(f"{name} is {'not valid' if value else 'not set'}. Set it to {wanted}.")
+        token, repository, api_url = values
+        return cls(token, repository, api_url.rstrip("/"))
+
+    def without_token(self, text: str) -> str:
+        return text.replace(self.token, "***") if len(self.token) >= SHORTEST_SECRET else text
+
+
+class Client:
+    """Paths are the repository's, unless they start with a slash. `pace` scales the pauses between requests."""
+
+    def __init__(self, access: Access, pace: float = 1.0) -> None:
+        self.access = access
+        with self.doing("use GITHUB_API_URL"):
+            self._requester = Github(
+                auth=Auth.Token(access.token),
+                base_url=access.api_url,
+                api_version="2022-11-28",
+                retry=None,  # its own would repeat a POST, and one that landed unanswered would be a second comment
+                seconds_between_requests=pace / 4,
+                seconds_between_writes=pace,
+            ).requester
+
+    def once(self, method: str, path: str, **fields: Any) -> Any:
+        url = path if path.startswith("/") else f"/repos/{self.access.repository}/{path}"
+        query, body = (fields, None) if method == "GET" else (None, fields or None)
+        return self._requester.requestJsonAndCheck(method, url, query, input=body)[1]
+
+    def ask(self, method: str, path: str, **fields: Any) -> Any:
+        """For a request that does no harm if it lands twice."""
+        return persist(lambda: self.once(method, path, **fields))
+
+    def optional(self, method: str, path: str, **fields: Any) -> Any:
+        """None if there is no such thing."""
+        try:
+            return self.ask(method, path, **fields)
+        except GithubException as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def pages(self, path: str, key: str | None = None, **query: Any) -> Iterator[dict[str, Any]]:
+        """By number: Gitea sends a Link header for some lists only, and ignores the page for others."""
+        previous = None
+        for page in count(1):
+            answer = self.ask("GET", path, page=page, per_page=PAGE_SIZE, **query)
+            items = answer[key] if key else answer
+            if not items or items == previous:
+                return
+            yield from items
+            previous = items
+
+    @contextmanager
+    def doing(self, purpose: str, permission: str = "pull-requests: read") -> Iterator[None]:
+        """Turns any failure into a UserError without the token."""
+        try:
+            yield
+        except GithubException as error:
+            said = error.data.get("message") if isinstance(error.data, dict) else None
+            advice = ADVICE.get(0 if _rate_limited(error) else error.status, "Try again later.")
+            cause = f"the server answered {error.status}" + (f" ({said})" if said else "")
+            raise self._refusal(purpose, cause, advice.format(permission=permission)) from None
+        except RequestException as error:
+            cause = f"no usable answer from {urlsplit(self.access.api_url).netloc} ({type(error).__name__})"
+            raise self._refusal(purpose, cause, "Check GITHUB_API_URL and the network, then try again.") from None
+        except (AssertionError, AttributeError, KeyError, TypeError, ValueError):  # a web page, or another host
+            advice = "Set it to the API's root, under the host name that the server itself uses."
+            raise self._refusal(purpose, "GITHUB_API_URL does not answer like GitHub's API", advice) from None
+
+    def _refusal(self, purpose: str, cause: str, advice: str) -> UserError:
+        return UserError(f"Could not {purpose}: {printable(self.access.without_token(cause), 400)}. {advice}")
+
+
+def persist(action: Callable[[], T]) -> T:
+    """Repeat an action while its failure may pass. One that creates something must first look whether it has."""
+    for attempt in range(RETRIES):
+        try:
+            return action()
+        except (GithubException, RequestException) as error:
+            if getattr(error, "is_final", False) or (wait := _wait_before_retry(error, attempt)) is None:
+                raise
+            sleep(wait)
+    try:
+        return action()
+    except (GithubException, RequestException) as error:
+        error.is_final = True  # type: ignore[union-attr]  # or an action around this one would start it all again
+        raise
+
+
+def _rate_limited(error: GithubException) -> bool:
+    return error.status == 429 or (error.status == 403 and "rate limit" in str(error.data).lower())
+
+
+def _wait_before_retry(error: GithubException | RequestException, attempt: int) -> float | None:
+    """Seconds, or None if trying again cannot help. For a rate limit, as GitHub's documentation asks."""
+    if isinstance(error, RequestException) or error.status >= 500:
+        return min(2.0 ** (attempt - 1), LONGEST_BACKOFF)
+    if not _rate_limited(error):
+        return None
+    headers = {name.lower(): value for name, value in (error.headers or {}).items()}
+    wait = 60.0
+    if "retry-after" in headers:
+        wait = float(headers["retry-after"])
+    elif headers.get("x-ratelimit-remaining") == "0" and "x-ratelimit-reset" in headers:
+        wait = max(float(headers["x-ratelimit-reset"]) - time(), 1.0)
+    return wait if wait <= LONGEST_WAIT else None

@@ -1,0 +1,82 @@
+"""What may be published on a pull request, and in which order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot import report
+from bot.acceptance import Acceptance
+from bot.coverage.summary import Coverage
+from bot.errors import UserError
+from bot.gating import under_gate
+from bot.github.channel import Channel
+from bot.github.forge import Forge
+from bot.github.pull import PullRequest
+from bot.merge import Table, merge
+from bot.result import Kind, Result, Verdict
+from bot.settings import FILE_NAME, SettingsFile, parse_settings
+
+STATES = {Verdict.FAIL: "failure", Verdict.ERROR: "error", Verdict.REVIEW: "success", Verdict.OK: "success"}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the measuring jobs left. None of it is trusted."""
+
+    results: Sequence[Result]
+    coverage: Coverage | None = None
+
+    def table(self, gate: SettingsFile, accepted: Sequence[Acceptance] = ()) -> Table:
+        return merge([under_gate(result, gate) for result in self.results], accepted, self.coverage)
+
+    def commit(self) -> str:
+        table, way_out = merge(self.results), "Publish a result of `pacebot compare TARGET...HEAD`."
+        if table.kind is not Kind.COMPARISON:
+            raise UserError(f"This result's kind is `{table.kind}`, which compares nothing. {way_out}")
+        if table.head.commit is None or table.head.dirty or not (table.base and table.base.commit):
+            raise UserError(
+                f"This result measured uncommitted code, so it says nothing about a pull request. {way_out}"
+            )
+        return table.head.commit
+
+
+def target_gate(forge: Forge, branch: str) -> SettingsFile:
+    content = forge.file(branch, FILE_NAME)
+    return SettingsFile() if content is None else parse_settings(content, f"{FILE_NAME} on {branch}")
+
+
+def publish(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table | str:
+    """Set the status and the comment, and return what they show; or say that the pull request has moved on."""
+    commit, state, forge = evidence.commit(), pull.state(), pull.forge
+    if state.head != commit:
+        if not (pull.has_commit(commit) or pull.was_force_pushed()):
+            raise UserError(
+                f"The result measured commit {commit[:7]}, which is not part of {pull} (its head is {state.head[:7]}). "
+                "Check --pr, and measure the pull request's own head, not its merge commit."
+            )
+        return _overtaken(pull, commit, state.head)
+    base = evidence.results[0].base
+    if not (base and base.commit and forge.is_on_branch(base.commit, state.target)):
+        raise UserError(f"The result's base is not on {state.target}, the target of {pull}. Measure TARGET...HEAD.")
+
+    gate, comments, author = target_gate(forge, state.target), pull.comments(), forge.login()
+    accepted = channel.acceptances(comments, author)
+    table = evidence.table(gate, accepted)
+    author = set_verdict(forge, channel, table) or author
+    if (theirs := channel.acceptances(comments, author)) != accepted:  # the token could not ask who it is
+        table = evidence.table(gate, theirs)
+        set_verdict(forge, channel, table)
+    if (head := pull.state().head) != commit:  # retries may have taken minutes
+        return _overtaken(pull, commit, head)
+    text = report.comment(table, channel.link, f"/{channel.context}" if channel.has_commands else None)
+    is_news = table.verdict is not Verdict.OK or not gate.github.quiet
+    pull.put_comment(author, channel.marker(), text, may_create=is_news)
+    return table
+
+
+def set_verdict(forge: Forge, channel: Channel, table: Table) -> str | None:
+    commit, description = str(table.head.commit), report.status_description(table)
+    return forge.set_status(commit, channel.context, STATES[table.verdict], description, channel.link)
+
+
+def _overtaken(pull: PullRequest, commit: str, head: str) -> str:
+    return f"Left the comment as it is: the result measured {commit[:7]}, and {pull} has moved on to {head[:7]}."

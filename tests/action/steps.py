@@ -1,0 +1,91 @@
+"""Runs the action's steps in this process, in action.yml's order, against the strict GitHub."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from bot import resultfile
+from bot.action.__main__ import take
+from bot.action.job import Job
+from bot.scaffold import Choices, scaffold
+from runners.git import Repository
+from tests.fake_github import REPOSITORY, TOKEN
+from tests.samples import HEAD
+
+
+class Actions:
+    def __init__(self, github, folder, monkeypatch, jobs):
+        self.github, self.folder, self.monkeypatch, self.jobs = github, folder, monkeypatch, jobs
+        self.artifacts = folder / "artifacts"
+
+    @property
+    def summary(self):
+        return (self.folder / "summary").read_text()
+
+    @property
+    def status(self):
+        return self.github.statuses[-1]["state"]
+
+    def step(self, step, job, event_name, event, **inputs):
+        """With only the permissions that the generated workflow gives that job. Returns the outputs."""
+        self.github.permissions = self.jobs[job]["permissions"]
+        (self.folder / "event").write_text(json.dumps(event))
+        (self.folder / "output").write_text("")
+        files = {"EVENT_PATH": "event", "OUTPUT": "output", "STEP_SUMMARY": "summary"}
+        given = {name: self.folder / file for name, file in files.items()} | {"EVENT_NAME": event_name}
+        given |= {"REPOSITORY": REPOSITORY, "API_URL": self.github.url, "SERVER_URL": self.github.url}
+        given |= {} if step in ("measure", "coverage") else {"TOKEN": TOKEN}
+        usual = {"step": "report" if job in ("report", "command") else job, "target": "cpu", "shard": "1/1"}
+        with self.monkeypatch.context() as patch:
+            for name, value in given.items():
+                patch.setenv(f"GITHUB_{name}", str(value))
+            for name, value in (usual | {"folder": self.artifacts} | inputs).items():
+                patch.setenv(f"PACEBOT_INPUT_{name.upper()}", str(value))
+            take(step, Job(pace=0))
+        return dict(line.split("=", 1) for line in (self.folder / "output").read_text().splitlines())
+
+    def trusted(self, job, event_name, event, **inputs):
+        received = self.step("receive", job, event_name, event, **inputs)
+        if "run" in received:
+            self.step("finish", job, event_name, event, **received, **inputs)
+
+    def new_run(self, conclusion=None, commit=HEAD, event="pull_request", branch="change-7"):
+        run = {"id": next(self.github.ids), "workflow_id": 1, "event": event, "head_sha": commit, "run_attempt": 1}
+        run |= {"head_branch": branch, "head_repository": self.github.pulls[7]["head"]["repo"]}
+        self.github.runs.append(
+            run | {"status": "completed" if conclusion else "in_progress", "conclusion": conclusion}
+        )
+        return self.github.runs[-1]
+
+    def announce(self, run, **inputs):
+        self.trusted("report", "workflow_run", {"workflow_run": run}, **inputs)
+
+    def upload(self, *results):
+        shutil.rmtree(self.artifacts, ignore_errors=True)
+        for number, result in enumerate(results):
+            resultfile.write(result, self.artifacts / f"pacebot-{number}/result.json")
+
+    def measured(self, *results, **run):
+        self.upload(*results)
+        self.announce(self.new_run("success", **run))
+
+    def comment(self, text, login="maintainer", **inputs):
+        comment = self.github.add_comment(login, text)
+        event = {"action": "created", "comment": comment, "issue": {"number": 7, "pull_request": {"url": "x"}}}
+        self.trusted("command", "issue_comment", event, **inputs)
+
+
+@pytest.fixture
+def actions(github, project, tmp_path, monkeypatch):
+    choices = Choices("./", coverage_command="true", coverage_file="lcov.info")
+    files, _ = scaffold(Repository(project.root), choices)
+    jobs = {
+        name: job
+        for path in files
+        if path.endswith(".yml")
+        for name, job in yaml.safe_load(files[path])["jobs"].items()
+    }
+    monkeypatch.chdir(project.root)
+    return Actions(github, tmp_path, monkeypatch, jobs)

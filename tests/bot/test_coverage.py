@@ -1,0 +1,97 @@
+"""Coverage files as tools write them, and the section that they become."""
+
+import subprocess
+import sys
+
+import pytest
+
+from bot import resultfile
+from bot.coverage import files
+from bot.errors import UserError
+from bot.result import Revision
+from tests.samples import result, row
+
+TRACKED = ["src/pkg/a.py", "a.py", "src/main/java/org/B.java"]
+LCOV = "TN:\nSF:/ci/work/src/pkg/a.py\nFN:1,f\nDA:1,3,abc\nDA:2,0\nBRDA:1,0,0,-\nend_of_record\n"
+LCOV += "SF:/usr/x.h\nDA:1,0\nend_of_record\n"
+COBERTURA = """<?xml version="1.0"?><!DOCTYPE coverage SYSTEM "coverage-04.dtd"><coverage>
+<sources><source>C:\\ci\\src\\pkg</source></sources><packages><package><classes>
+<class filename="a.py"><methods><method><lines><line number="9" hits="0"/></lines></method></methods>
+<lines><line number="1" hits="0"/><line number="2" hits="0"/></lines></class>
+<class filename="a.py"><lines><line number="1" hits="1e+06"/></lines></class>
+</classes></package></packages></coverage>"""
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(text.encode() for text in (LCOV, COBERTURA, f"\n{COBERTURA}")),
+        *(text.replace("\n", "\r\n").encode("utf-8-sig") for text in (LCOV, COBERTURA)),
+        COBERTURA.encode("utf-16"),
+    ],
+    ids=range(6),
+)
+def test_either_format_as_it_is_saved(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    assert files.read_lines(tmp_path / "file", TRACKED) == {"src/pkg/a.py": {1: True, 2: False}}
+
+
+def test_a_path_from_the_source_root_is_found(tmp_path):
+    (tmp_path / "file").write_text("SF:org/B.java\nDA:1,1\nend_of_record")
+    assert list(files.read_lines(tmp_path / "file", TRACKED)) == ["src/main/java/org/B.java"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "has no lines"),
+        (b"<html></html>", "has no lines"),
+        (COBERTURA[:200].encode(), "not valid"),
+        (LCOV[:44].encode(), "cut short"),
+        (LCOV.encode("utf-16"), "UTF-8"),
+        (b"SF:a.py\nDA:one,1\nend_of_record", "not valid"),
+        (b"SF:elsewhere.c\nDA:1,1\nend_of_record", "no file that git tracks"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_file_is_named(tmp_path, content, words):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(UserError, match=f"file .*{words}"):
+        files.read_lines(tmp_path / "file", TRACKED)
+
+
+def test_coverage_py_on_a_branch_that_is_behind(project, tmp_path):
+    def measure(kind):
+        for arguments in (["run", "--source=.", "main.py"], [kind, "-o", tmp_path / kind]):
+            subprocess.run([sys.executable, "-m", "coverage", *arguments], cwd=project.root, check=True)
+
+    library = "def never():\n    return 1\n"
+    base = project.commit({"main.py": "x = 1\n", "old.py": library, ".gitignore": ".coverage"})
+    measure("xml")
+    project.commit()
+    project.git("switch", "--create", "change", base)
+    changes = {
+        "main.py": "x = 1\nif x > 1:\n    x = 2\n    x = 3\n# a comment\ny = 1\n",
+        "old.py": None,
+        "new.py": library,
+    }
+    head = project.commit(changes | {"a|b é.py": "z = 1\n"})
+    measure("lcov")
+
+    done = project.pacebot(
+        "coverage", tmp_path / "xml", tmp_path / "lcov", "main...HEAD", "--json", tmp_path / "c.json"
+    )
+    assert done.returncode == 0, done.stderr
+    block = [line.split() for line in done.stdout.split("```")[1].splitlines()[3:]]
+    assert block == [
+        ["+", "Coverage", "33.33%", "37.50%", "+4.17%"],
+        ["Files", "2", "3", "+1"],
+        ["Lines", "3", "8", "+5"],
+        ["+", "Hits", "1", "3", "+2"],
+        ["-", "Misses", "2", "5", "+3"],
+    ]
+    assert "2 of 5 ran (40.00%). The base is 1 commit behind `main`." in done.stdout
+    assert "| `main.py` | 3-4 |\n| `a\\|b é.py` | 1 |\n\n" in done.stdout
+
+    resultfile.write(result(row(), base=Revision(base), head=Revision(head)), tmp_path / "result.json")
+    assert done.stdout in project.pacebot("report", tmp_path / "result.json", "--coverage", tmp_path / "c.json").stdout
