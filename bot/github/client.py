@@ -1,5 +1,6 @@
 """Requests to one repository's API: who may send them, when they are repeated, and what a refusal means."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -62,6 +63,8 @@ class Client:
 
     def __init__(self, access: Access, pace: float = 1.0) -> None:
         self.access = access
+        # Below this level it logs whole answers, and a proxy's may echo the token.
+        logging.getLogger("github.Requester").setLevel(logging.INFO)
         with self.doing("use GITHUB_API_URL"):
             self._requester = Github(
                 auth=Auth.Token(access.token),
