@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
+from io import StringIO
 
 from bot.errors import UserError
 from bot.github.channel import Channel
@@ -34,11 +35,12 @@ class Command:
 
     def rows_and_reason(self) -> tuple[list[str], str]:
         """For `accept`. Commas join the rows; the first word that none leads to starts the reason."""
-        lexer = _lexer(self.rest)
+        unread = StringIO(self.rest)
+        lexer = _lexer(unread)
         words = _next(lexer) or ""
         while words.endswith(",") and (more := _next(lexer)):
             words += more
-        reason = " ".join(lexer.instream.read(-1).split())
+        reason = " ".join(unread.read().split())
         if not reason or len(reason) > LONGEST_REASON:
             raise UserError(
                 f"Give the rows, joined by commas, and then a reason of at most {LONGEST_REASON} characters."
@@ -58,7 +60,7 @@ def newest_request(pull: PullRequest, channel: Channel, run: int) -> tuple[str, 
     return next((request.also for request in reversed(requests) if request.run == run), None)
 
 
-def _lexer(text: str) -> shlex.shlex:
+def _lexer(text: str | StringIO) -> shlex.shlex:
     """Names may be in backticks, as the report shows them."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.quotes, lexer.commenters, lexer.escape = True, '"`', "", ""
