@@ -24,6 +24,8 @@ Reading = Annotated[
 Count = Annotated[int, Field(ge=1, le=2**53)]
 Size = Annotated[int, Field(ge=0, le=2**53)]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+COMMIT_PATTERN = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
+Commit = Annotated[str, Field(pattern=COMMIT_PATTERN)]
 ShardNumber = Annotated[int, Field(ge=1, le=10_000)]
 
 # The metrics that reports know by name. Any other is shown as it comes.
@@ -276,7 +278,7 @@ class Shard:
 class Revision:
     """One side's code: a full SHA (null for a folder outside git), what the user called it, and uncommitted edits."""
 
-    commit: Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")] | None
+    commit: Commit | None
     name: str | None = None
     dirty: bool = False
 

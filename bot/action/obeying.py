@@ -100,7 +100,7 @@ def finish(job: Job) -> None:
         return
     with order.answering_refusals():
         evidence, state = read_evidence(job), order.pull.state()
-        if not evidence or not evidence.commit() == commit == state.head:
+        if not evidence or not evidence.commit == commit == state.head:
             raise UserError("There is no result of the newest commit, or it has expired. Measure again with run.")
         gate = target_gate(job.forge, state.target)
         if order.command.verb == "track":
@@ -137,7 +137,7 @@ def _acceptance(order: Order, evidence: Evidence, gate: SettingsFile) -> Accepta
     chosen = {name for pattern in patterns for name in match(pattern, names)}
     rows = [row for row in table.rows if row.name in chosen and (row.name, row.target) in red]
     accepted = tuple(AcceptedRow.of(row, red[row.name, row.target]) for row in rows)
-    who_and_why = order.by, reason, evidence.commit()
+    who_and_why = order.by, reason, evidence.commit
     remaining = evidence.table(gate, [*earlier, Acceptance(*who_and_why, accepted)]).means
     means = {target: mean.rate_change for target, mean in remaining if MEAN in chosen and mean.speed is Speed.SLOWER}
     return Acceptance(*who_and_why, accepted, means)

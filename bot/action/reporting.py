@@ -54,8 +54,8 @@ def conclude(job: Job, pull: PullRequest | None, commit: str, conclusion: str, i
     channel = job.channel(job.input("run"))
     try:
         evidence = read_evidence(job)
-        if evidence and evidence.commit() != commit:
-            raise UserError(f"The result is of commit {evidence.commit()[:7]}, but the run was of {commit[:7]}.")
+        if evidence and evidence.commit != commit:
+            raise UserError(f"The result is of commit {evidence.commit[:7]}, but the run was of {commit[:7]}.")
         if evidence and conclusion != "success" and not any(each.failure for each in evidence.results):
             # A whole target may be missing, or the results may be an earlier attempt's.
             first, *others = evidence.results

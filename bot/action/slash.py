@@ -8,9 +8,10 @@ from io import StringIO
 from bot.errors import UserError
 from bot.github.channel import Channel
 from bot.github.pull import PullRequest
+from bot.result import COMMIT_PATTERN
 
 LONGEST_REASON = 500
-COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+COMMIT = re.compile(COMMIT_PATTERN)
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ class Client:
             yield
         except GithubException as error:
             said = error.data.get("message") if isinstance(error.data, dict) else None
-            advice = ADVICE.get(0 if _rate_limited(error) else error.status, "Try again later.")
+            advice = ADVICE.get(0 if rate_limited(error) else error.status, "Try again later.")
             cause = f"the server answered {error.status}" + (f" ({said})" if said else "")
             raise self._refusal(purpose, cause, advice.format(permission=permission)) from None
         except RequestException as error:
@@ -141,7 +141,7 @@ def persist(action: Callable[[], T]) -> T:
         raise
 
 
-def _rate_limited(error: GithubException) -> bool:
+def rate_limited(error: GithubException) -> bool:
     return error.status == 429 or (error.status == 403 and "rate limit" in str(error.data).lower())
 
 
@@ -149,7 +149,7 @@ def _wait_before_retry(error: GithubException | RequestException, attempt: int) 
     """Seconds, or None if trying again cannot help. For a rate limit, as GitHub's documentation asks."""
     if isinstance(error, RequestException) or error.status >= 500:
         return min(2.0 ** (attempt - 1), LONGEST_BACKOFF)
-    if not _rate_limited(error):
+    if not rate_limited(error):
         return None
     headers = {name.lower(): value for name, value in (error.headers or {}).items()}
     wait = 60.0

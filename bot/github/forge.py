@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from github import GithubException
 
-from bot.github.client import Client, persist
+from bot.github.client import Client, persist, rate_limited
 from bot.quoting import printable
 
 ACTIONS_LOGIN = "github-actions[bot]"
@@ -63,7 +63,7 @@ class Forge:
             try:
                 return self.client.ask("GET", "/user")["login"]
             except GithubException as error:
-                if error.status in (403, 404) and "rate limit" not in str(error.data).lower():
+                if error.status in (403, 404) and not rate_limited(error):
                     return ACTIONS_LOGIN
                 raise
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from bot import report
 from bot.acceptance import Acceptance
@@ -28,6 +29,7 @@ class Evidence:
     def table(self, gate: SettingsFile, accepted: Sequence[Acceptance] = ()) -> Table:
         return merge([under_gate(result, gate) for result in self.results], accepted, self.coverage)
 
+    @cached_property
     def commit(self) -> str:
         table, way_out = merge(self.results), "Publish a result of `pacebot compare TARGET...HEAD`."
         if table.kind is not Kind.COMPARISON:
@@ -46,7 +48,7 @@ def target_gate(forge: Forge, branch: str) -> SettingsFile:
 
 def publish(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table | str:
     """Set the status and the comment, and return what they show; or say that the pull request has moved on."""
-    commit, state, forge = evidence.commit(), pull.state(), pull.forge
+    commit, state, forge = evidence.commit, pull.state(), pull.forge
     if state.head != commit:
         if not (pull.has_commit(commit) or pull.was_force_pushed()):
             raise UserError(
