@@ -74,8 +74,7 @@ def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
     for each in _passes(request):
         each.run(graph, request.target)
     schedule: Schedule = import_module(f"compiler.{request.target.name}.schedule").TargetSchedule(request.target)
-    for node in graph.nodes:
-        schedule.add(node)
+    schedule.plan(graph)
 
     uses = [[*_buffers(launch.kernel)] for launch in schedule.launches]
     offsets, arena_bytes = plan_memory(

@@ -28,5 +28,7 @@ class Target:
 
     def fuses_attention(self, dtype: np.dtype, depth: int) -> bool:
         """Whether there is an attention kernel for heads of this floating-point type and size."""
+        if self.name == "cpu":
+            return False
         is_half = 2 in (dtype.itemsize, self.dtype.itemsize)
-        return self.has_half_arithmetic and is_half and depth % 16 == 0 and depth <= 128
+        return (is_half or self.tf32) and depth % 16 == 0 and depth <= 128

@@ -15,7 +15,7 @@ from compiler.codegen.maps import lookup_kernel, map_kernel
 from compiler.codegen.operands import Workers
 from compiler.codegen.windows import slide_kernel
 from compiler.graph.formula import Formula
-from compiler.graph.graph import Node, Value
+from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import Concat, Conv, Gather, Map, Pool, Shape
 from compiler.graph.view import View
 from compiler.target import Target
@@ -55,6 +55,10 @@ class Schedule(ABC):
     @abstractmethod
     def build(self, kernel: Kernel) -> bytes:
         """The kernel's machine code."""
+
+    def plan(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            self.add(node)
 
     def add(self, node: Node) -> None:
         self._node = node
