@@ -1,11 +1,9 @@
 import functools
 import hashlib
-import math
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +12,13 @@ import pytest
 from onnx import helper
 
 from benchmarks.accuracy_limits import compile_row, compiler_error
+from benchmarks.work import outline
 from runners.accuracy import check_accuracy
 from runners.inputs import input_shapes
 from runners.reference import reference_outputs
 from runners.zoo import ROWS, SUITES
 from runners.zoo import row as zoo_row
 from runners.zoo.feeds import Images
-from runners.zoo.graph import Graph
 from runners.zoo.spoil import spoiled
 
 TARGETS = ("cpu", "cuda", "rocm")
@@ -88,57 +86,15 @@ def assert_fails_by_a_margin(name, cache, actual):
     assert result.error > 2 * result.limit
 
 
-class WithoutWeights(Graph):
-    """Weights become inputs of the same shapes, so that the largest model takes no time or memory."""
-
-    def random(self, scope, name, shape, std, mean=0.0):
-        is_filter = len(shape) > 2 or math.prod(shape) < 10**6  # which the recipes scale by their own statistics
-        return super().random(scope, name, shape, std, mean) if is_filter else np.broadcast_to(np.float32(1), shape)
-
-    def weight(self, scope, name, values):
-        return self.input(self.parameter(scope, name), values.shape)
-
-
-def outline(row):
-    """The row's graph for one sample, each value's shape by onnx's own strict inference, and the weights' names."""
-    recipe, fed = row.recipe, row.input_shapes(1)
-    graph = WithoutWeights(recipe.function, recipe.dtype, recipe.opset, recipe.tensorflow, None)
-    getattr(import_module(f"runners.zoo.{recipe.family}"), recipe.function)(graph)
-    for value in graph.model.graph.input:
-        for dimension, size in zip(value.type.tensor_type.shape.dim, fed.get(value.name, ()), strict=False):
-            assert dimension.dim_param or dimension.dim_value == size
-            dimension.dim_value = size
-    onnx.checker.check_model(graph.model, full_check=True)
-    graph = onnx.shape_inference.infer_shapes(graph.model, strict_mode=True, data_prop=True).graph
-    values = [*graph.input, *graph.value_info, *graph.output]
-    shapes = {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
-    return graph, shapes, {value.name for value in graph.input} - set(fed)
-
-
-def multiply_adds(node, shapes):
-    x, weights, *_ = (*(shapes.get(name) for name in node.input), None, None)
-    match node.op_type:
-        case "Conv":
-            return math.prod(shapes[node.output[0]]) * math.prod(weights[1:])
-        case "ConvTranspose":
-            return math.prod(x) * math.prod(weights[1:])
-        case "Gemm" | "MatMul":
-            return math.prod(shapes[node.output[0]]) * x[-1]
-        case "GRU" | "LSTM":
-            return x[0] * (math.prod(weights) + math.prod(shapes[node.input[2]]))
-    return 0
-
-
 @pytest.mark.parametrize("name", [name for name in RECIPES if name != "agent"])
 def test_models_are_valid_and_full_size(name):
-    graph, shapes, weights = outline(RECIPES[name])
-    statistics = {name for node in graph.node if node.op_type == "BatchNormalization" for name in node.input[3:]}
+    found = outline(RECIPES[name])
+    onnx.checker.check_model(found.model, full_check=True)
     millions, gigaflops = PUBLISHED[RECIPES[name].recipe.function]
-    assert sum(math.prod(shapes[name]) for name in weights - statistics) / 1e6 == pytest.approx(millions, rel=1.5e-3)
-    assert sum(2 * multiply_adds(node, shapes) for node in graph.node) / 1e9 == pytest.approx(
-        gigaflops, rel=6e-3, abs=1e-4
-    )
-    assert len({node.name for node in graph.node} - {""}) == len(graph.node)
+    assert found.parameters / 1e6 == pytest.approx(millions, rel=1.5e-3)
+    assert found.gigaflops == pytest.approx(gigaflops, rel=6e-3, abs=1e-4)
+    nodes = found.model.graph.node
+    assert len({node.name for node in nodes} - {""}) == len(nodes)
 
 
 @pytest.mark.parametrize(

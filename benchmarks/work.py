@@ -1,0 +1,76 @@
+"""How much work a zoo row is for one sample, counted from its graph's shapes. No model file is built or read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+import onnx
+
+from runners.zoo import ZooRow
+from runners.zoo.graph import Graph
+
+
+class _WithoutWeights(Graph):
+    """Weights become inputs of the same shapes, so that the largest model takes no time or memory."""
+
+    def random(self, scope: str, name: str, shape: Sequence[int], std: float, mean: float = 0.0) -> np.ndarray:
+        is_filter = len(shape) > 2 or math.prod(shape) < 10**6  # which the recipes scale by their own statistics
+        return super().random(scope, name, shape, std, mean) if is_filter else np.broadcast_to(np.float32(1), shape)
+
+    def weight(self, scope: str, name: str, values: np.ndarray) -> str:
+        return self.input(self.parameter(scope, name), values.shape)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A row's model for one sample, without its weights' values."""
+
+    model: onnx.ModelProto
+    shapes: dict[str, list[int]]  # of every value
+    weights: set[str]
+
+    @property
+    def parameters(self) -> int:
+        """As PyTorch counts them, so without BatchNorm's running statistics."""
+        norms = [node for node in self.model.graph.node if node.op_type == "BatchNormalization"]
+        statistics = {name for node in norms for name in node.input[3:]}
+        return sum(math.prod(self.shapes[name]) for name in self.weights - statistics)
+
+    @property
+    def gigaflops(self) -> float:
+        return sum(2 * self._multiply_adds(node) for node in self.model.graph.node) / 1e9
+
+    def _multiply_adds(self, node: onnx.NodeProto) -> int:
+        x, weights, recurrent, *_ = (*(self.shapes.get(name, []) for name in node.input), [], [], [])
+        match node.op_type:
+            case "Conv":
+                return math.prod(self.shapes[node.output[0]]) * math.prod(weights[1:])
+            case "ConvTranspose":
+                return math.prod(x) * math.prod(weights[1:])
+            case "Gemm" | "MatMul":
+                return math.prod(self.shapes[node.output[0]]) * x[-1]
+            case "GRU" | "LSTM":
+                return x[0] * (math.prod(weights) + math.prod(recurrent))
+        return 0
+
+
+def outline(row: ZooRow) -> Outline:
+    """The shapes come from onnx's own strict inference."""
+    recipe, fed = row.recipe, row.input_shapes(1)
+    builder = _WithoutWeights(recipe.function, recipe.dtype, recipe.opset, recipe.tensorflow, None)
+    getattr(import_module(f"runners.zoo.{recipe.family}"), recipe.function)(builder)
+    for value in builder.model.graph.input:
+        for dimension, size in zip(value.type.tensor_type.shape.dim, fed.get(value.name, ()), strict=False):
+            assert dimension.dim_param or dimension.dim_value == size
+            dimension.dim_value = size
+    graph = onnx.shape_inference.infer_shapes(builder.model, strict_mode=True, data_prop=True).graph
+    values = [*graph.input, *graph.value_info, *graph.output]
+    shapes = {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
+    return Outline(builder.model, shapes, {value.name for value in graph.input} - set(fed))
+
+
+def gigaflops(row: ZooRow) -> float:
+    """Of the convolutions and matrix products. A multiply-add counts 2, and causal attention counts in full."""
+    return outline(row).gigaflops
