@@ -56,7 +56,7 @@ class Step:
     grid: Grid | None  # on a GPU
     kind: str
     nodes: tuple[str, ...]
-    output: str  # the model's name for the value that it computes, if there is one
+    outputs: tuple[str, ...]  # the model's names for the values that it computes
 
     @property
     def label(self) -> str:

@@ -137,7 +137,7 @@ def _step(launch: Launch, code: str, places: dict[Buffer, Place]) -> Step:
         grid=getattr(launch.kernel, "grid", None),
         kind=launch.kind,
         nodes=tuple(origin.name for origin in sorted(launch.node.origins)),
-        output=launch.node.output.name,
+        outputs=tuple(value.name for value in launch.node.output.parts or [launch.node.output] if value.name),
     )
 
 

@@ -88,7 +88,7 @@ class Program:
                 "kind": next((step.kind for step in steps if step.kind != "copy"), "copy"),
                 "code": digest([_schedule_of(step) for step in steps])[:16],
                 "nodes": list(steps[0].nodes),
-                "outputs": list(dict.fromkeys(step.output for step in steps if step.output)),
+                "outputs": list(dict.fromkeys(name for step in steps for name in step.outputs)),
             }
             for label, steps in groups.items()
         }

@@ -69,10 +69,11 @@ class Schedule(ABC):
                 table, indices = map(view_of, node.inputs)
                 kernel = self.deal(lookup_kernel(axis, table, indices, view_of(node.output), self.workers))
             case Concat(axis):
-                start = 0
-                for part in map(view_of, node.inputs):
-                    self.copy(part, view_of(node.output).narrow(axis, start, part.shape[axis]))
-                    start += part.shape[axis]
+                parts = [*map(view_of, node.inputs)]
+                slots = view_of(node.output).split(axis, [part.shape[axis] for part in parts])
+                for part, slot in zip(parts, slots, strict=True):
+                    if part != slot:
+                        self.copy(part, slot)
                 return
             case Pool() | Conv() if isinstance(node.op, Pool) or node.is_depthwise:
                 kernel = self._slide(node, node.op)

@@ -31,6 +31,10 @@ class Instruction:
     args: tuple[int, ...] = ()
     value: float = 0
 
+    def __repr__(self) -> str:
+        """Equal for equal instructions, which a dtype's own repr is not."""
+        return f"{self.op}:{self.dtype.name}{self.args}{self.value!r}"
+
 
 @dataclass(frozen=True, eq=False)
 class Term:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Value:
     name: str = ""  # in the ONNX file, if it has one there
     view: View | None = None
     levels: Levels | None = None  # if the model dequantises it from 8 bits
+    parts: Sequence[Value] = ()  # if a pass has put several of the model's values side by side in it
 
     @staticmethod
     def of(data: np.ndarray) -> Value:

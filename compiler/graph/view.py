@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -95,6 +96,9 @@ class View:
         starts, shape = [0] * len(self.shape), list(self.shape)
         starts[axis], shape[axis] = start, size
         return self.slice(starts, tuple(shape))
+
+    def split(self, axis: int, sizes: Sequence[int]) -> list[View]:
+        return [self.narrow(axis, end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
     def reshape(self, shape: Shape) -> View | None:
         """None if no strides can show the elements under that shape."""

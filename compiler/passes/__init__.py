@@ -12,6 +12,10 @@ from compiler.passes.fuse_attention import fuse_attention
 from compiler.passes.fuse_epilogues import fuse_epilogues
 from compiler.passes.fuse_maps import fuse_elementwise, fuse_reductions
 from compiler.passes.integer_products import fuse_dequantisation, quantise
+from compiler.passes.join_in_place import join_in_place
+from compiler.passes.map_before_joining import map_before_joining
+from compiler.passes.merge_repeats import merge_repeats
+from compiler.passes.merge_siblings import merge_siblings
 from compiler.passes.split_integer_sums import split_integer_sums
 from compiler.target import Target
 
@@ -29,12 +33,16 @@ PASSES = [
     Pass("split_integer_sums", split_integer_sums, required=True),
     Pass("fuse_dequantisation", fuse_dequantisation),
     Pass("drop_unused", drop_unused, required=True),
+    Pass("merge_repeats", merge_repeats),
+    Pass("map_before_joining", map_before_joining),
     Pass("fold_batch_norm", fold_batch_norm),
     Pass("quantise", quantise, required=True),
     Pass("fuse_elementwise", fuse_elementwise),
     Pass("fuse_epilogues", fuse_epilogues),
     Pass("fuse_attention", fuse_attention),
     Pass("fuse_reductions", fuse_reductions),
+    Pass("merge_siblings", merge_siblings),
     Pass("choose_precision", choose_precision, required=True),
+    Pass("join_in_place", join_in_place),
     Pass("choose_layouts", choose_layouts, required=True),
 ]

@@ -1,8 +1,10 @@
 """Gives every computed value a strided view of a buffer.
 
 Afterwards no view nodes are left: each has become strides, or a copy where strides cannot express it. Images are
-stored channels last. Each output is a row-major buffer of its own.
+stored channels last. Each output is a row-major buffer of its own. A value that has a view already keeps it.
 """
+
+from dataclasses import replace
 
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Origin, Value
@@ -21,9 +23,12 @@ from compiler.graph.primitives import (
 from compiler.graph.view import View
 from compiler.target import Target
 
+COPY_ENGINE_BYTES = 16  # a GPU's copy engine steps from pixel to pixel in multiples of this
+
 
 def choose_layouts(graph: Graph, target: Target) -> None:
     sole_reader, nodes = graph.sole_readers(), []
+    images = {node.inputs[0] for node in graph.nodes if isinstance(node.op, Conv) and target.name != "cpu"}
 
     def row_major_copy(value: Value, origins: frozenset[Origin]) -> Value:
         copy = Value(value.shape, value.dtype, view=View.dense(value.shape, value.dtype))
@@ -33,12 +38,16 @@ def choose_layouts(graph: Graph, target: Target) -> None:
     for value in graph.inputs.values():
         value.view = View.dense(value.shape, value.dtype)
     for node in graph.nodes:
+        output = node.output
         if isinstance(node.op, ViewPrimitive):
             source = node.inputs[0]
-            node.output.view = _view(node, source) or _view(node, row_major_copy(source, node.origins))
-        else:
-            node.output.view = View.dense(node.output.shape, node.output.dtype, _memory_order(node, sole_reader))
-            nodes.append(node)
+            output.view = _view(node, source) or _view(node, row_major_copy(source, node.origins))
+            continue
+        if not output.view:
+            output.view = View.dense(output.shape, output.dtype, _memory_order(node, sole_reader))
+            if output in images and output.view.strides[1] == 1:
+                output.view = _with_aligned_pixels(output.view)
+        nodes.append(node)
     producers, written = graph.producers(), {node.output.view.buffer for node in nodes if node.output.view}
     for name, value in graph.outputs.items():
         view = value.view
@@ -46,6 +55,12 @@ def choose_layouts(graph: Graph, target: Target) -> None:
             origins = producers[value].origins if value in producers else frozenset([Origin(0, name)])
             graph.outputs[name] = row_major_copy(value, origins)
     graph.nodes = nodes
+
+
+def _with_aligned_pixels(image: View) -> View:
+    batch, channels, *space = image.shape
+    room = channels + -channels % (COPY_ENGINE_BYTES // image.dtype.itemsize)
+    return replace(View.dense((batch, room, *space), image.dtype, image.order), shape=image.shape)
 
 
 def _view(node: Node, source: Value) -> View | None:

@@ -17,6 +17,54 @@ BLOCK = (
     {"w": (8, 8, 3, 3), "scale": (8,), "shift": (8,), "variance": np.full(8, 2, np.float32)},
 )
 
+IMAGE, FILTERS = {"x": (2, 16, 5, 7)}, {"w1": (16, 16, 1, 1), "w2": (32, 16, 3, 3), "w3": (16, 64, 1, 1)}
+# For each pass a model, and its kernels.
+BRANCHED = {
+    "merge_repeats": (
+        ("r = Relu(x) a = Conv(r, w1) again = Relu(x) b = Conv(again, w1) y = Mul(a, b)", IMAGE, FILTERS),
+        ["r + again", "a + b + y"],
+    ),
+    "map_before_joining": (
+        (
+            "a = Conv(x, w1) b = Conv<pads=[1,1,1,1]>(x, w2) j = Concat<axis=1>(a, b, x) s = Mul(j, scale) r = Relu(s)"
+            " y = Conv(r, w3)",
+            IMAGE,
+            FILTERS | {"scale": (64, 1, 1)},
+        ),
+        ["a + s + r", "b + s + r", "s + r", "j", "y"],  # x comes channels first, so its part is copied
+    ),
+    "merge_siblings": (
+        (
+            "q = MatMul(x, w1) qb = Add(q, bias) k = MatMul(x, w2) v = MatMul(x, w3) y = Concat<axis=2>(v, v)"
+            " turned = Transpose<perm=[0,2,1]>(k) z = MatMul(turned, qb)",
+            {"x": (2, 5, 24)},
+            {"w1": (24, 32), "bias": (32,), "w2": (24, 16), "w3": (24, 16)},
+            "y z",
+        ),
+        ["q + qb + k", "v", "y", "z"],
+    ),
+    "join_in_place": (
+        (
+            "a = Conv(x, w1) b = Conv<pads=[1,1,1,1]>(a, w2) first = Concat<axis=1>(a, b) c = Conv(first, w4)"
+            " second = Concat<axis=1>(a, b, c) y = Conv(second, w3)",
+            IMAGE,
+            FILTERS | {"w4": (16, 48, 1, 1)},
+        ),
+        ["a", "b", "c", "y"],
+    ),
+}
+
+
+@pytest.mark.parametrize("switch", BRANCHED)
+def test_branches_share_their_work(check, switch):
+    model, kernels = BRANCHED[switch]
+    assert list(check(*model).kernels) == kernels
+    assert list(check(*model, options={switch: False}).kernels) != kernels
+
+
+def test_merged_siblings_name_all_their_values(cpu):
+    assert cpu(*BRANCHED["merge_siblings"][0]).kernels["q + qb + k"]["outputs"] == ["qb", "k"]
+
 
 def test_a_residual_block_is_one_kernel(check):
     assert list(check(*BLOCK).kernels) == ["conv + norm + sum + active", "mean + y"]
@@ -25,7 +73,7 @@ def test_a_residual_block_is_one_kernel(check):
 @pytest.mark.parametrize("switch", [*(each.name for each in PASSES if not each.required), "reuse_memory"])
 def test_the_answer_is_the_same_with_a_pass_off(cpu, switch):
     changed = cpu(*BLOCK, options={switch: False}).fingerprint != cpu(*BLOCK).fingerprint
-    assert changed or switch in ("fuse_attention", "fuse_dequantisation")  # for a GPU; for a quantised file
+    assert changed or switch in ("fuse_attention", "fuse_dequantisation", *BRANCHED)  # those need other models
 
 
 @pytest.mark.parametrize("inner", ["conv", "norm", "sum", "active"])

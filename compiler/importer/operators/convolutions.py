@@ -73,18 +73,24 @@ def conv_transpose(
     filters = _by_phase(b, weights, group, strides, dilations)
     y = convolve(b, x, filters, group=group, pads=[size - 1 for size in filters.shape[2:]] * 2)
     batch, _, *stops = y.shape
-    y = b.reshape(y, (batch, group, *strides, weights.shape[1], *stops))
-    interleaved = [axis for i in range(rank) for axis in (3 + rank + i, 2 + i)]
-    y = b.transpose(y, (0, *interleaved, 1, 2 + rank))  # channels last, as the copy that follows is row-major
-    y = b.reshape(y, (batch, *(n * s for n, s in zip(stops, strides, strict=True)), group * weights.shape[1]))
-    y = b.move(y, -1, 1)
+    cuts = []  # for each axis, the pixels to drop at its two ends
     for i, length in enumerate(x.shape[2:]):
         whole = (length - 1) * strides[i] + (sizes[i] - 1) * dilations[i] + 1 + (output_padding or [0] * rank)[i]
         before, wanted = pads[i], whole - pads[i] - pads[rank + i]
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[i] if output_shape else length * strides[i]
             before = max(whole - wanted + (auto_pad != "SAME_UPPER"), 0) // 2
-        y = b.pad(y, 2 + i, -before, before + wanted - y.shape[2 + i], 0)
+        cuts.append((before, stops[i] * strides[i] - before - wanted))
+    if bias and min(map(min, cuts)) >= 0:  # no pixel is added later, so the convolution's epilogue can have it
+        by_phase = b.expand(b.reshape(bias, (group, 1, weights.shape[1])), (math.prod(strides), 1))
+        y, bias = _with_bias(b, y, b.reshape(by_phase, y.shape[1:2])), None
+    y = b.reshape(y, (batch, group, *strides, weights.shape[1], *stops))
+    interleaved = [axis for i in range(rank) for axis in (3 + rank + i, 2 + i)]
+    y = b.transpose(y, (0, *interleaved, 1, 2 + rank))  # channels last, as the copy that follows is row-major
+    y = b.reshape(y, (batch, *(n * s for n, s in zip(stops, strides, strict=True)), group * weights.shape[1]))
+    y = b.move(y, -1, 1)
+    for axis, (before, after) in enumerate(cuts, start=2):
+        y = b.pad(y, axis, -before, -after, 0)
     return _with_bias(b, y, bias)
 
 

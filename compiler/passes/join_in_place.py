@@ -1,0 +1,67 @@
+"""Lets the parts of a concatenation be computed straight into the whole, which then needs no copy.
+
+Runs just before the layouts are chosen, and gives those parts and the whole their views. A part keeps the order in
+memory that it would have had anyway, so its kernel still writes whole vectors.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compiler.graph.graph import Graph, Node, Value
+from compiler.graph.primitives import Concat, Reshape, Transpose, ViewPrimitive
+from compiler.graph.view import View
+from compiler.passes.choose_layouts import choose_layouts
+from compiler.target import Target
+
+
+def join_in_place(graph: Graph, target: Target) -> None:
+    joins = [(node, node.op.axis) for node in graph.nodes if isinstance(node.op, Concat)]
+    if not joins:
+        return
+    usual, producers, roots = _usual_views(graph, target), graph.producers(), graph.roots()
+    outputs = {roots.get(value, value) for value in graph.outputs.values()}
+    for join, axis in reversed(joins):  # a later one may hold all of an earlier one, as in a DenseNet
+        whole = join.output
+        whole.view = whole.view or (None if whole in outputs else _side_by_side(join, axis)) or usual[whole]
+        for part, slot in zip(join.inputs, whole.view.split(axis, _lengths(join, axis)), strict=True):
+            source, view = _through_views(part, slot, producers)
+            is_free = source in producers and not source.view and source not in outputs
+            if view and is_free and source.dtype == whole.dtype and _is_contiguous_alike(view, usual[source]):
+                source.view = view
+
+
+def _usual_views(graph: Graph, target: Target) -> dict[Value, View]:
+    """Those that the computed values would get without this pass."""
+    choose_layouts(Graph(graph.inputs, dict(graph.outputs), graph.nodes), target)
+    views = {node.output: node.output.view for node in graph.nodes if node.output.view}
+    for value in views:
+        value.view = None
+    return views
+
+
+def _lengths(join: Node, axis: int) -> list[int]:
+    return [part.shape[axis] for part in join.inputs]
+
+
+def _side_by_side(join: Node, axis: int) -> View | None:
+    """The whole, if its parts already follow each other in memory."""
+    if not (first := join.inputs[0].view) or first.dtype != join.output.dtype:
+        return None
+    whole = replace(first, shape=join.output.shape)
+    return whole if whole.split(axis, _lengths(join, axis)) == [part.view for part in join.inputs] else None
+
+
+def _through_views(value: Value, view: View | None, producers: dict[Value, Node]) -> tuple[Value, View | None]:
+    """What `value` shows, and where that must lie for `value` to have this view."""
+    while view and (node := producers.get(value)) and isinstance(node.op, ViewPrimitive):
+        value = node.inputs[0]
+        if isinstance(node.op, Transpose):
+            view = view.transpose(np.argsort(node.op.order).tolist())
+        else:
+            view = view.reshape(value.shape) if isinstance(node.op, Reshape) else None
+    return value, view
+
+
+def _is_contiguous_alike(view: View, usual: View) -> bool:
+    return all((new == 1) == (old == 1) for new, old in zip(view.strides, usual.strides, strict=True))

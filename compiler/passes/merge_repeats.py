@@ -1,0 +1,23 @@
+"""Computes once what the model computes several times from the same values.
+
+Assumes that nothing is fused yet. A repeat that is an output stays, as each output has a buffer of its own.
+"""
+
+from compiler.graph.graph import Graph, Node, Value, merge_origins
+from compiler.graph.primitives import ViewPrimitive
+from compiler.target import Target
+
+
+def merge_repeats(graph: Graph, target: Target) -> None:
+    first_of: dict[object, Node] = {}
+    twins: dict[Value, Value] = {}
+    outputs, repeats = set(graph.outputs.values()), set()
+    for node in graph.nodes:
+        node.inputs = [twins.get(value, value) for value in node.inputs]
+        if isinstance(node.op, ViewPrimitive) or node.output in outputs or node.output.levels:
+            continue  # a view costs nothing, and sharing one would hide a sole reader
+        work = repr(node.op), node.output.shape, node.output.dtype, *node.inputs  # by text, since 0.0 == -0.0
+        if (first := first_of.setdefault(work, node)) is not node:
+            first.origins, twins[node.output] = merge_origins(first, node), first.output
+            repeats.add(node)
+    graph.remove(repeats)

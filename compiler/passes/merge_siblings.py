@@ -1,0 +1,83 @@
+"""Makes one wider layer of those that read the same input, such as attention's queries, keys and values.
+
+Assumes that epilogues are fused. Siblings have constant weights and the same epilogue, of constants for each column.
+Each one's output becomes a slice. A layer that feeds a concatenation stays alone, to write straight into it.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from compiler.dtypes import FLOAT32, FLOATS
+from compiler.graph.formula import Formula
+from compiler.graph.graph import Graph, Node, Value, merge_origins
+from compiler.graph.primitives import Concat, Conv, MatMul, Slice
+from compiler.passes.fold_batch_norm import ADD
+from compiler.target import Target
+
+ALIGNED_COLUMNS = 16  # so that every slice starts at a whole vector, whatever its type
+BIAS_FIRST = Formula.trace(lambda x, c: c + x, [FLOAT32, FLOAT32])
+
+
+def merge_siblings(graph: Graph, target: Target) -> None:
+    joined = {part for node in graph.nodes if isinstance(node.op, Concat) for part in node.inputs}
+    families = defaultdict(list)
+    for node in graph.nodes:
+        if _can_merge(node) and node.output not in joined:
+            families[_family(node)].append(node)
+    instead: dict[Node, list[Node]] = {}
+    for first, *others in families.values():
+        if others:
+            instead |= {first: _merged([first, *others])} | {node: [] for node in others}
+    graph.nodes = [new for node in graph.nodes for new in instead.get(node, [node])]
+
+
+def _family(node: Node) -> tuple[object, ...]:
+    """All that siblings share. No epilogue counts as a bias of zeros."""
+    stops = node.output.shape[2:] if isinstance(node.op, Conv) else ()
+    is_bias = node.epilogue in (None, ADD, BIAS_FIRST) and node.inputs[0].dtype in FLOATS
+    return node.op, node.inputs[0], node.inputs[1].dtype, node.output.dtype, stops, is_bias or repr(node.epilogue)
+
+
+def _column_axis(node: Node) -> int:
+    """Of the output, from its end."""
+    return 1 - node.output.rank if isinstance(node.op, Conv) else -1
+
+
+def _can_merge(node: Node) -> bool:
+    is_dense = isinstance(node.op, Conv) and node.op.groups == 1
+    if not (is_dense or (isinstance(node.op, MatMul) and node.inputs[1].rank == 2)):
+        return False
+    axis = _column_axis(node)
+    columns, constants = node.output.shape[axis], [node.inputs[1], *node.extras]
+    are_by_column = all(x.size == columns and x.rank >= -axis and x.shape[axis] == columns for x in node.extras)
+    return columns % ALIGNED_COLUMNS == 0 and are_by_column and all(x.data is not None for x in constants)
+
+
+def _merged(siblings: list[Node]) -> list[Node]:
+    first = max(siblings, key=lambda node: bool(node.epilogue))
+    axis, shape = _column_axis(first), list(first.output.shape)
+    widths = [node.output.shape[axis] for node in siblings]
+    shape[axis] = sum(widths)
+    weights = np.concatenate([_data(node.inputs[1]) for node in siblings], 0 if isinstance(first.op, Conv) else 1)
+    extras = []
+    for position, like in enumerate(first.extras):
+        vectors = [
+            _data(node.extras[position]).ravel() if node.epilogue else np.zeros(width, like.dtype)
+            for node, width in zip(siblings, widths, strict=True)
+        ]
+        extras.append(Value.of(np.concatenate(vectors).reshape(-1, *[1] * (-axis - 1))))
+    whole = Value(tuple(shape), first.output.dtype, parts=[node.output for node in siblings])
+    inputs = [first.inputs[0], Value.of(weights)]
+    nodes = [replace(first, inputs=inputs, output=whole, origins=merge_origins(*siblings), extras=extras)]
+    starts = [0] * len(shape)
+    for node, width in zip(siblings, widths, strict=True):
+        nodes.append(Node(Slice(tuple(starts), (1,) * len(shape)), [whole], node.output, node.origins))
+        starts[axis] += width
+    return nodes
+
+
+def _data(constant: Value) -> np.ndarray:
+    assert constant.data is not None
+    return constant.data
