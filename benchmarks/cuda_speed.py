@@ -1,79 +1,138 @@
-"""The compiler's rate beside uncompiled PyTorch in a CUDA graph: python -m benchmarks.cuda_speed
+"""The compiler's rate beside PyTorch's on an NVIDIA GPU, each replayed as one CUDA graph.
 
-Needs torch, torchvision and transformers. The peer has the same architecture, batch, precision and outputs, with
-weights of its own. Its image arrives as fp16 and channels last; ours arrives as the model file has it.
+    python -m benchmarks.cuda_speed [ROW]... [--jobs N] [--json FILE]
+
+Needs torch, torchvision, timm and transformers. The peer runs in the faster of two forms, torch.compile's or
+uncompiled, and fp32 rows allow TF32 on both sides. Rows compile side by side and take turns on the GPU, so compile
+times compare only with `--jobs 1`, and are cold only if PACEBOT_CACHE and TORCHINDUCTOR_CACHE_DIR are empty folders.
+Exits with 1 if anything failed.
 """
 
-from collections import Counter
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+import traceback
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-import torch
-import torchvision
-from torch.fx.experimental.optimization import fuse
-from transformers import BertConfig, BertModel
-
-import compiler
-from benchmarks.race import race, table_row
-from runners.caches import cache_root
+from benchmarks.gpu_lock import QUIET_CORES, GpuLock
+from benchmarks.race import table_row
+from runners.caches import written_whole
 from runners.zoo import ROWS
 
-Forms = dict[str, Callable[[], torch.Tensor]]
+# The recipes that take longest to compile. They start first, so that none of them is left to finish alone.
+SLOWEST = ("nasnet", "densenet121", "tinyllama", "t5_encoder", "bert_large", "inception_v4", "dpn92")
+FEWEST_COMPILE_THREADS = 3  # of inductor's
+HEADING = (
+    "| Row | Batch | Pacebot, a second | PyTorch | Ratio (quartiles) | PyTorch's form | Share of peak "
+    "| Pacebot compiles, s | torch.compile, s |\n|:--|--:|--:|--:|--:|:--|--:|--:|--:|"
+)
+Record = dict[str, Any]
 
 
-def resnet(inputs: np.ndarray) -> Forms:
-    model, image = torchvision.models.resnet50().cuda(), torch.from_numpy(inputs).cuda()
-    for _ in range(30):  # settles BatchNorm's statistics: zeros and infinities would run at another speed
-        model(image[:8])
-    layout = {"dtype": torch.float16, "memory_format": torch.channels_last}
-    plain, image = model.eval().to(**layout), image.to(**layout)
-    folded = fuse(plain).to(**layout)
-    return {"plain": lambda: plain(image), "BatchNorm folded": lambda: folded(image)}
+# These two import torch themselves: every process that is spawned imports this module, the compiler's workers too.
+def measure_card() -> Record:
+    from benchmarks.peers import forms, peak
+
+    forms.configure(lock := GpuLock(), compile_threads=1)
+    return {"machine": peak.machine(), "peak_teraflops": peak.teraflops(lock)}
 
 
-def bert(inputs: np.ndarray) -> Forms:
-    model = BertModel(BertConfig(vocab_size=28996, attn_implementation="sdpa")).eval().to("cuda", torch.float16)
-    tokens = torch.from_numpy(inputs).cuda()
-    # While a graph is captured, `forward` builds a mask and so takes a slower attention kernel. Its parts do not.
-    return {"sdpa": lambda: model.pooler(model.encoder(model.embeddings(tokens)).last_hidden_state)}
+def measure_row(name: str, compile_threads: int) -> Record:
+    lock = GpuLock()
+    from benchmarks.cuda_duel import duel
+    from benchmarks.peers import forms
+
+    forms.configure(lock, compile_threads)
+    return duel(ROWS[name], lock)
 
 
-def captured(forward: Callable[[], torch.Tensor]) -> Callable[[], None]:
-    for _ in range(3):
-        if not forward().isfinite().all():
-            raise SystemExit("the peer's output is not finite")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        forward()
-
-    def step() -> None:
-        graph.replay()
-        torch.cuda.synchronize()
-
-    return step
+def in_own_process(measure: Callable[..., Record], *arguments: object) -> Record:
+    """With a pool of its own too, since a process that dies breaks its whole pool."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(measure, *arguments).result()
+    except Exception:
+        return {"errors": [f"measuring: {traceback.format_exc()}"]}
 
 
-@torch.no_grad()
-def main() -> None:
-    torch.backends.cudnn.benchmark = True
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print("| Row | Batch | Pacebot, a second | PyTorch | Ratio (quartiles) |\n|:--|--:|--:|--:|--:|")
-    notes = []
-    for name, peer in {"torchvision-resnet50_fp16": resnet, "bert_base_cased_fp16": bert}.items():
-        row, batch = ROWS[name], ROWS[name].batch("cuda")
-        inputs, model = row.inputs(batch, seed=0), row.model(cache_root() / "zoo")
-        program = compiler.compile(model, target="cuda", precision=row.precision, input_shapes=row.input_shapes(batch))
-        forms = peer(*inputs.values())
-        steps = {form: captured(forward) for form, forward in forms.items()}
-        times = race(steps | {"ours": program.bind(inputs)}, rounds=21, calls=5, pause=0.05)
-        best = min(forms, key=lambda form: np.median(times[form]))
-        print(table_row(name, batch, times["ours"], times[best])[0], flush=True)
-        by_kind, kernels = Counter[str](), program.kernels
-        for label, seconds in program.profile(inputs).items():
-            by_kind[kernels[label]["kind"]] += round(seconds * 1e6)
-        notes.append(f"{name}: the peer's best form is {best}; our microseconds by kind: {dict(by_kind)}")
-    print("", *notes, sep="\n")
+def summarised(name: str, record: Record, peaks: dict[str, float]) -> tuple[str, Record]:
+    """The row's line of the table, and the figures in it that the record lacks."""
+    row, seconds = ROWS[name], record.get("seconds")
+    batch = row.batch("cuda")
+    if not seconds:
+        return f"| `{name}` | {batch} | failed | | | | | | |", {}
+    figures = {"rate": batch / statistics.median(seconds["ours"])}
+    line, share = f"| `{name}` | {batch} | {figures['rate']:,.1f} | | |", ""
+    if "peer" in seconds:
+        line, figures["ratio"] = table_row(name, batch, seconds["ours"], seconds["peer"])
+        figures["peer_rate"] = batch / statistics.median(seconds["peer"])
+    if peaks:
+        figures["share_of_peak"] = figures["rate"] * record["gigaflops"] / 1000 / peaks[row.precision]
+        share = f"{figures['share_of_peak']:.1%}"
+    form = record.get("form", "no peer") + " (see the errors)" * bool(record["errors"])
+    times = [f"{record[key]:.0f}" if key in record else "" for key in ("compile_seconds", "first_call_seconds")]
+    return f"{line} {' | '.join([form, share, *times])} |", figures
+
+
+def print_errors(name: str, record: Record) -> None:
+    for error in record.get("errors", ()):
+        print(f"{name}, {error}", file=sys.stderr, flush=True)
+
+
+def print_summary(rows: dict[str, Record]) -> None:
+    if ratios := {name: record["ratio"] for name, record in rows.items() if "ratio" in record}:
+        mean, lowest = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+        print(f"\nGeometric mean of {len(ratios)} rows: {mean:.2f}. Lowest: {ratios[lowest]:.2f}, `{lowest}`.")
+    for name, record in rows.items():
+        for error in record["errors"]:
+            reason = [line for line in error.splitlines() if "Error" in line or "Exception" in line][-1:]
+            print(f"- `{name}` failed in {error.partition(':')[0]}:", *(line.strip()[:200] for line in reason))
+
+
+def main() -> int:
+    cores = max(len(os.sched_getaffinity(0)) - QUIET_CORES, 1)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", default=list(ROWS), help="default: all of them")
+    parser.add_argument("--jobs", type=int, default=min(cores, 14), help="rows at a time; 14 suit an 80 GB card")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="every figure and our profiles, saved after each row")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.rows if name not in ROWS]:
+        parser.error(f"no zoo row is named {unknown[0]!r}; the rows are {', '.join(ROWS)}")
+    if arguments.jobs < 1:
+        parser.error("--jobs must be 1 or more")
+
+    names = sorted(dict.fromkeys(arguments.rows), key=lambda name: not ROWS[name].recipe.name.startswith(SLOWEST))
+    threads, rows = max(cores // min(arguments.jobs, len(names)), FEWEST_COMPILE_THREADS), dict[str, Record]()
+    with ThreadPoolExecutor(arguments.jobs) as jobs:
+        card_job = jobs.submit(in_own_process, measure_card)
+        row_jobs = {jobs.submit(in_own_process, measure_row, name, threads): name for name in names}
+        try:
+            card = card_job.result()
+            print_errors("The card", card)
+            peaks = card.get("peak_teraflops", {})
+            listed = ", ".join(f"{precision} {peak:,.0f}" for precision, peak in peaks.items()) or "unknown"
+            print(f"{card.get('machine', 'A GPU')}. Peak TFLOP/s, as large matrix products reach: {listed}.\n")
+            print(HEADING, flush=True)
+            for job in as_completed(row_jobs):
+                name, record = row_jobs[job], job.result()
+                line, figures = summarised(name, record, peaks)
+                rows[name] = {"batch": ROWS[name].batch("cuda"), **figures, **record}
+                print(line, flush=True)
+                print_errors(name, record)
+                if arguments.json:
+                    with written_whole(arguments.json) as partial:
+                        partial.write_text(json.dumps(card | {"rows": rows}))
+        finally:
+            jobs.shutdown(cancel_futures=True)  # after an interrupt, no further row starts
+    print_summary(rows)
+    return int(any(record.get("errors") for record in (card, *rows.values())))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

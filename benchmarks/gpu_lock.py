@@ -1,0 +1,44 @@
+"""Gives one process at a time the GPU, and two quiet cores to time it from."""
+
+import faulthandler
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+QUIET_CORES = 2
+LONGEST_SECONDS = 90  # a process that holds the GPU longer has hung, and would stop all others
+
+
+class GpuLock:
+    """Making one moves this thread, and whatever it starts, off the quiet cores."""
+
+    def __init__(self) -> None:
+        self._file = FileLock(Path(tempfile.gettempdir()) / "pacebot-gpu-0.lock")  # the compiler's, while it tunes
+        cores = sorted(os.sched_getaffinity(0))
+        self._quiet, self._busy = cores[:QUIET_CORES], cores[QUIET_CORES:] or cores
+        os.sched_setaffinity(0, self._busy)
+        self.waited_seconds = self.held_seconds = 0.0
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """May be nested."""
+        if self._file.is_locked:
+            yield
+            return
+        asked = time.perf_counter()
+        with self._file:
+            given = time.perf_counter()
+            self.waited_seconds += given - asked
+            os.sched_setaffinity(0, self._quiet)
+            faulthandler.dump_traceback_later(LONGEST_SECONDS, exit=True)
+            try:
+                yield
+            finally:
+                faulthandler.cancel_dump_traceback_later()
+                os.sched_setaffinity(0, self._busy)
+                self.held_seconds += time.perf_counter() - given
