@@ -80,6 +80,7 @@ def make_request(
     return Request(
         model=path,
         target=replace(described, tf32=switches.pop("tf32", True)),
+        device=device,
         input_shapes={name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()},
         constants={name: np.asarray(value) for name, value in (constants or {}).items()},
         calibration=Path(calibration) if calibration is not None and precision == "int8" else None,
@@ -95,6 +96,7 @@ def _cached_or_built(request: Request, cache: Cache) -> tuple[Executable, np.nda
         executable: Executable = pickle.loads(stored)
         beside = {request.model.parent / file: content for file, content in executable.external_data.items()}
         is_current = all(path.is_file() and cache.file_digest(path) == content for path, content in beside.items())
+        is_current &= all(cache.read(entry) == b"%d" % choice for entry, choice in executable.choices.items())
         if is_current and (weights := read_weights(executable, cache)) is not None:
             return executable, weights
 

@@ -47,6 +47,7 @@ class Grid:
     blocks: int
     threads: int
     shared_bytes: int = 0
+    cluster: int = 1  # blocks that run together
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Step:
     kind: str
     nodes: tuple[str, ...]
     outputs: tuple[str, ...]  # the model's names for the values that it computes
+    after: tuple[int, ...] = ()  # on a GPU, the steps that it waits for
 
     @property
     def label(self) -> str:
@@ -84,3 +86,4 @@ class Executable:
     weights_bytes: int
     weights: str  # the hash of the weights, which the cache keeps as a file of their own
     external_data: dict[str, str]  # the hashes of the files beside the model that it was compiled from
+    choices: dict[str, int]  # what tuning chose, by the name of its entry in the cache

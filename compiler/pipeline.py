@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
+from itertools import chain, repeat
 
 import onnx_ir
 
-from compiler.cache import Cache, digest, toolchain
+from compiler.cache import Cache
 from compiler.calibration import calibrate
 from compiler.codegen.kernel import Address, Kernel, Size, TiledAddress, arguments
-from compiler.codegen.schedule import Launch, Schedule, view_of
+from compiler.codegen.schedule import Launch, schedule_for, view_of
 from compiler.cpu import runtime
 from compiler.executable import SLACK, Executable, Place, Port, Region, Step, TensorMap
 from compiler.graph.graph import Graph, Value
@@ -19,16 +19,17 @@ from compiler.graph.primitives import Gather
 from compiler.graph.view import Buffer
 from compiler.importer.file import external_files, open_model
 from compiler.importer.lower import lower_model
+from compiler.machine_code import machine_code
 from compiler.memory_plan import plan_memory
+from compiler.overlap import REACH, Overlap, plan_overlap
 from compiler.passes import PASSES, Pass
 from compiler.program import Program
 from compiler.request import Request
 from compiler.weight_plan import Weights
 from compiler.weights import fresh_weights
 
-REUSE_MEMORY = "reuse_memory"
-SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY]
-NOT_KERNEL_SOURCE = ("importer/", "passes/")  # no kernel imports these, so editing them keeps the machine code
+REUSE_MEMORY, OVERLAP, TUNE = "reuse_memory", "overlap_branches", "tune"
+SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY, OVERLAP, TUNE]
 
 
 def build_executable(request: Request, cache: Cache) -> Executable:
@@ -73,10 +74,15 @@ def _on_this_cpu(request: Request, cache: Cache, graph: Graph) -> Program:
 def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
     for each in _passes(request):
         each.run(graph, request.target)
-    schedule: Schedule = import_module(f"compiler.{request.target.name}.schedule").TargetSchedule(request.target)
+    schedule = schedule_for(request.target)
     schedule.plan(graph)
+    launches, tunes = schedule.launches, request.target.card and request.switches.get(TUNE, True)
+    candidates = [[launch.kernel, *(launch.rivals if tunes else ())] for launch in launches]
 
-    uses = [[*_buffers(launch.kernel)] for launch in schedule.launches]
+    uses = [[buffer for kernel in kernels for buffer in _buffers(kernel)] for kernels in candidates]
+    overlap = None if schedule.walker else _overlap(launches, request.switches.get(OVERLAP, True))
+    for step, last in reversed([*enumerate(overlap.until if overlap else ())]):
+        uses[last] += uses[step] if last > step else []
     offsets, arena_bytes = plan_memory(
         [[buffer for buffer in buffers if buffer.data is None] for buffers in uses],
         [view_of(value).buffer for value in graph.inputs.values()],
@@ -87,43 +93,54 @@ def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
     places = {buffer: Place(Region.ARENA, offset) for buffer, offset in offsets.items()} | weights.places
     weights.save(cache)
 
-    texts = [repr(launch.kernel) for launch in schedule.launches]
-    kernels = {text: launch.kernel for text, launch in zip(texts, schedule.launches, strict=True)}
-    code = {text: _machine_code(kernel, schedule, cache) for text, kernel in kernels.items()}
+    walker = [schedule.walker] if schedule.walker else []
+    code = machine_code(chain(*candidates, walker), request.target, cache)
     hashes = {text: hashlib.sha256(binary).hexdigest()[:16] for text, binary in code.items()}
+    layers = [
+        [_step(replace(launch, kernel=kernel), hashes[repr(kernel)], places, after) for kernel in kernels]
+        for launch, kernels, after in zip(launches, candidates, overlap.after if overlap else repeat(()), strict=False)
+    ]
     entries = _table_sizes(graph)
 
     def port(value: Value) -> Port:
         buffer = view_of(value).buffer
         return Port(value.shape, value.dtype, offsets[buffer], entries.get(buffer))
 
-    return Executable(
+    binaries = {hashes[text]: binary for text, binary in code.items()}
+    executable = Executable(
         inputs={name: port(value) for name, value in graph.inputs.items()},
         outputs={name: port(value) for name, value in graph.outputs.items()},
-        steps=tuple(_step(launch, hashes[text], places) for text, launch in zip(texts, schedule.launches, strict=True)),
-        code={hashes[text]: binary for text, binary in code.items()},
-        walker=_machine_code(schedule.walker, schedule, cache) if schedule.walker else b"",
+        steps=tuple(steps[0] for steps in layers),
+        code={step.code: binaries[step.code] for step in chain(*layers)},
+        walker=code[repr(schedule.walker)] if schedule.walker else b"",
         arena_bytes=arena_bytes + SLACK,
         weights_bytes=weights.size + SLACK,
         weights=weights.name,
         external_data={},
+        choices={},
     )
+    if not tunes:
+        return executable
+    from compiler.tuning import tune  # needs the extra `cuda`
+
+    return tune(executable, layers, request, cache)
 
 
-def _buffers(kernel: Kernel) -> Iterator[Buffer]:
-    return (argument.view.buffer for _, argument in arguments(kernel) if isinstance(argument, Address))
+def _buffers(kernel: Kernel, is_written: bool | None = None) -> list[Buffer]:
+    """All of them, or only those that it writes or reads."""
+    return [
+        argument.view.buffer
+        for name, argument in arguments(kernel)
+        if isinstance(argument, Address) and is_written in (None, "output" in name.split("_"))
+    ]
 
 
-def _machine_code(kernel: Kernel, schedule: Schedule, cache: Cache) -> bytes:
-    target = schedule.target
-    name = "kernel-" + digest(toolchain(target.name, NOT_KERNEL_SOURCE), target.arch, target.features, kernel)
-    if (code := cache.read(name)) is None:
-        code = schedule.build(kernel)
-        cache.write(name, code)
-    return code
+def _overlap(launches: list[Launch], is_allowed: bool) -> Overlap:
+    reads, writes = ([_buffers(launch.kernel, is_written) for launch in launches] for is_written in (False, True))
+    return plan_overlap(reads, writes, REACH if is_allowed else 0)
 
 
-def _step(launch: Launch, code: str, places: dict[Buffer, Place]) -> Step:
+def _step(launch: Launch, code: str, places: dict[Buffer, Place], after: tuple[int, ...]) -> Step:
     def resolve(argument: Size | Address) -> int | Place | TensorMap:
         if isinstance(argument, Size):
             return argument.number
@@ -138,6 +155,7 @@ def _step(launch: Launch, code: str, places: dict[Buffer, Place]) -> Step:
         kind=launch.kind,
         nodes=tuple(origin.name for origin in sorted(launch.node.origins)),
         outputs=tuple(value.name for value in launch.node.output.parts or [launch.node.output] if value.name),
+        after=after,
     )
 
 

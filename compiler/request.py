@@ -14,6 +14,7 @@ from compiler.target import Target
 class Request:
     model: Path
     target: Target
+    device: int
     input_shapes: Mapping[str, tuple[int, ...]]
     constants: Mapping[str, np.ndarray]
     calibration: Path | None

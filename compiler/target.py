@@ -14,6 +14,7 @@ class Target:
     precision: str
     features: str = ""  # of a CPU, in LLVM's words
     processors: int = 1  # threads on a CPU, multiprocessors on a GPU
+    card: str = ""  # the name of the GPU, if there is one to tune on
     tf32: bool = True  # whether a GPU may round the operands of float32 products to 10 bits of mantissa
 
     @property

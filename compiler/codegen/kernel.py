@@ -2,6 +2,7 @@
 
 A kernel is a frozen dataclass. Its `Size` and `Address` fields are run-time arguments; every other
 field shapes the code. So its repr names the code exactly, and layers that differ only in size share one kernel.
+It writes only through addresses that lie in a field named `output`.
 """
 
 from __future__ import annotations

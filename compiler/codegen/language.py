@@ -45,6 +45,9 @@ class Machine(Protocol):
     def exchange(self, x: Val, distance: int) -> Val:
         """The scalar of the team member whose number differs from ours by `distance`, bitwise."""
 
+    def from_warps(self, x: Val, warps: int) -> Val:
+        """For a team of several warps: in each warp, member i gets the scalar of warp i, modulo their number."""
+
 
 _emitting: ContextVar[tuple[Any, Machine]] = ContextVar("emitting")
 

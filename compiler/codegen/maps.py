@@ -33,6 +33,9 @@ from compiler.graph.primitives import Map
 from compiler.graph.view import View, collapse
 
 Point = tuple[list[Val], Span]  # coordinates on the reduced outer axes, and a vector of the last axis
+Sweep = Callable[[], Iterator[tuple[Point, Val | None]]]  # each point, and which of its lanes count if not all do
+WARP = 32  # a larger team is a whole block, and combines its totals through memory
+MAX_UNROLLED_SPANS = 8
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,7 @@ class Operands:
     def write(self, point: Point, known: dict[int, Val]) -> None:
         self.output.at(point[0]).store(point[1], self.value(point, known))
 
-    def reduce(
-        self, sweep: Callable[[], Iterator[Point]], lanes: int, finish: Callable[[str, Val], Val]
-    ) -> dict[int, Val]:
+    def reduce(self, sweep: Sweep, lanes: int, finish: Callable[[str, Val], Val]) -> dict[int, Val]:
         """One sweep for each reduction. What leads up to it is computed again each time, from cached inputs."""
         known: dict[int, Val] = {}
         for position, step in enumerate(self.formula.instructions):
@@ -96,10 +97,12 @@ class Operands:
             operation = step.op.removeprefix("reduce_")
             neutral = constant(identity(operation, step.dtype), step.dtype).spread(lanes)
             total = Var(neutral)
-            for point in sweep():
+            for point, counts in sweep():
                 value = self.value(point, known, step.args[0])
                 if (count := point[1].count) is not None:
-                    value = select(lane_numbers(lanes) < count, value, neutral)
+                    counts = lane_numbers(lanes) < count
+                if counts is not None:
+                    value = select(counts, value, neutral)
                 total.set(COMBINE[operation](total.get(), value))
             known[position] = finish(operation, total.get())
         return known
@@ -127,11 +130,11 @@ class AcrossColumns:
         here = self.operands.at(coordinates)
         for span in self.row.spans(piece):
 
-            def sweep(span: Span = span) -> Iterator[Point]:
-                return ((inner, span) for inner in _nest(here.reduced))
+            def sweep(span: Span = span) -> Iterator[tuple[Point, None]]:
+                return (((inner, span), None) for inner in _nest(here.reduced))
 
             known = here.reduce(sweep, span.lanes, lambda operation, total: total)
-            for point in [([], span)] if here.is_output_reduced else sweep():
+            for point, _ in [(([], span), None)] if here.is_output_reduced else sweep():
                 here.write(point, known)
 
 
@@ -150,38 +153,62 @@ class AlongRows:
         member = job % self.team
         here = self.operands.at(unravel(job // self.team, self.operands.kept))
 
-        def sweep() -> Iterator[Point]:
-            return ((inner, span) for inner in _nest(here.reduced) for span in self._spans(member))
+        def sweep() -> Iterator[tuple[Point, Val | None]]:
+            return (((inner, span), counts) for inner in _nest(here.reduced) for span, counts in self._spans(member))
 
         known = here.reduce(sweep, self.lanes, self._combine)
         if here.is_output_reduced:
             with when(member.equals(0)):
                 here.write(([], Span()), known)
         else:
-            for point in sweep():
-                here.write(point, known)
+            for point, counts in sweep():
+                with nullcontext() if counts is None else when(counts):
+                    here.write(point, known)
 
-    def _spans(self, member: Val) -> Iterator[Span]:
-        if self.team == 1:
-            yield from spans(0, self.length, self.lanes, self.ragged)
+    def _spans(self, member: Val) -> Iterator[tuple[Span, Val | None]]:
+        """Members past the end repeat the last vector. With no branch, all of a row's loads can start at once."""
+        if not isinstance(self.length, int):
+            yield from ((span, None) for span in spans(0, self.length, self.lanes, self.ragged))
             return
-        for first in loop(0, self.length, self.team * self.lanes):
-            column = first + member * self.lanes
-            with when(column < self.length) if self.ragged else nullcontext():
-                yield Span(column, self.lanes)
+        step = self.team * self.lanes
+        whole = self.length // step * step
+        for first in range(0, whole, step) if whole <= MAX_UNROLLED_SPANS * step else loop(0, whole, step):
+            yield Span(member * self.lanes + first, self.lanes), None
+        if self.ragged:
+            column = member * self.lanes + whole
+            yield Span(minimum(column, self.length - self.lanes), self.lanes), column < self.length
 
     def _combine(self, operation: str, total: Val) -> Val:
         while (half := total.lanes // 2) > 0:
             total = COMBINE[operation](total.part(0, half), total.part(half, half))
-        for bit in range(self.team.bit_length() - 1):
-            total = COMBINE[operation](total, machine().exchange(total, 1 << bit))
+        total = _across(operation, total, min(self.team, WARP))
+        if self.team > WARP:
+            total = _across(operation, machine().from_warps(total, self.team // WARP), self.team // WARP)
         return total
+
+
+def _across(operation: str, total: Val, members: int) -> Val:
+    for bit in range(members.bit_length() - 1):
+        total = COMBINE[operation](total, machine().exchange(total, 1 << bit))
+    return total
+
+
+def _team(rows: int, vectors: int, workers: Workers) -> int:
+    """Up to a warp, or more where the rows are too few to fill the card."""
+    team = min(workers.team, WARP, 1 << (vectors - 1).bit_length())
+    while team < workers.team and rows * team < workers.wanted and vectors > 2 * team:
+        team *= 2
+    return team
+
+
+def _distinct(view: View) -> int:
+    return math.prod(size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
 
 
 def map_kernel(op: Map, inputs: Sequence[View], output: View, workers: Workers) -> AcrossColumns | AlongRows:
     views = [view.expand(op.space) for view in (*inputs, output)]
     is_output_reduced = output.shape != op.space
-    lead = max(views, key=lambda view: view.buffer.size) if is_output_reduced else views[-1]
+    lead = max(views, key=_distinct) if is_output_reduced else views[-1]
     order = [axis for axis in lead.order if op.space[axis] > 1]
     along_rows = bool(order) and order[-1] in op.axes
 
@@ -203,7 +230,7 @@ def map_kernel(op: Map, inputs: Sequence[View], output: View, workers: Workers) 
         row = Row.of(views, workers, whole_vectors=bool(reduced))
         return AcrossColumns(Size(math.prod(outer) * row.piece_count), operands, row)
     length, lanes = shape[-1], workers.lanes_for(views)
-    team = min(workers.team, 1 << (-(-length // lanes) - 1).bit_length())
+    team = _team(math.prod(outer), -(-length // lanes), workers)
     ragged = length % (lanes * team) != 0
     return AlongRows(Size(math.prod(outer) * team), operands, length if team > 1 else Size(length), lanes, ragged, team)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Protocol
 
 import numpy as np
@@ -16,9 +17,11 @@ from compiler.codegen.operands import Workers
 from compiler.codegen.windows import slide_kernel
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Concat, Conv, Gather, Map, Pool, Shape
+from compiler.graph.primitives import Concat, Conv, Gather, Map, Pool, Shape, Window
 from compiler.graph.view import View
 from compiler.target import Target
+
+Sliding = tuple[Window, str, View, np.ndarray | None, Formula, list[View], Workers]  # `slide_kernel`'s arguments
 
 
 class Jobs(Protocol):
@@ -35,11 +38,12 @@ class Launch:
     kernel: Kernel
     kind: str  # in words, for reports
     node: Node
+    rivals: tuple[Kernel, ...] = ()  # other kernels for the same work and buffers, which might be faster
 
 
 class Schedule(ABC):
     workers: Workers
-    walker: Kernel | None = None  # runs the steps, where no driver does
+    walker: Kernel | None = None  # runs the steps, where no driver does. It runs them one at a time
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -100,11 +104,18 @@ class Schedule(ABC):
         return result
 
     def _slide(self, node: Node, op: Pool | Conv) -> Kernel:
+        return self.deal(slide_kernel(*self._sliding(node, op)))
+
+    def _sliding(self, node: Node, op: Pool | Conv) -> Sliding:
         image = view_of(node.inputs[0]).move_last(1)
         if not image.has_contiguous_rows:
             image = self.padded_copy(image, image.dtype, image.shape)
         operation, weights = (op.operation, None) if isinstance(op, Pool) else ("add", node.inputs[1].data)
-        return self.deal(slide_kernel(op.window, operation, image, weights, *results_of(node), self.workers))
+        return op.window, operation, image, weights, *results_of(node), self.workers
+
+
+def schedule_for(target: Target) -> Schedule:
+    return import_module(f"compiler.{target.name}.schedule").TargetSchedule(target)
 
 
 def view_of(value: Value) -> View:

@@ -83,6 +83,9 @@ class CpuMachine:
     def exchange(self, x: Val, distance: int) -> Val:
         raise TypeError("a CPU's workers form no teams")
 
+    def from_warps(self, x: Val, warps: int) -> Val:
+        raise TypeError("a CPU's workers form no teams")
+
 
 def _half_type(lanes: int) -> Any:
     return ir.VectorType(ir.HalfType(), lanes) if lanes > 1 else ir.HalfType()

@@ -1,7 +1,7 @@
-"""Fused attention in 16 bits, for sm_80 and later.
+"""Fused attention in 16 bits or TF32, for sm_80 and later.
 
-A block takes some queries of one head and streams the keys and values past them, 64 at a time. Each warp keeps its
-scores in registers, with a running maximum and sum for each query, so the softmax needs one sweep. The layout in
+A block takes some queries of one head and streams the keys and values past them, a step at a time. Each warp keeps
+its scores in registers, with a running maximum and sum for each query, so the softmax needs one sweep. The layout in
 which tensor cores leave the scores is the one in which they take a left operand, so the weights never move either.
 Rows in shared memory are padded by 16 bytes against bank conflicts.
 """
@@ -32,27 +32,29 @@ from compiler.codegen.language import (
     vector,
     when,
 )
-from compiler.codegen.memory import Span
+from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import Operand
 from compiler.cuda import ptx
 from compiler.dtypes import FLOAT32, INT32
 from compiler.executable import Grid
 
 WARPS = 4
-KEYS = 64
 LOWEST = float(np.finfo(np.float32).min)  # a finite start for the maximum, so that masked keys give 0 and not NaN
 
 
-def queries_per_block(depth: int) -> int:
-    """Two blocks of 16 rows to a warp halve its reads of shared memory, where the registers suffice."""
-    return WARPS * (32 if depth <= 64 else 16)
+def attention_heights(depth: int, rows: int, processors: int) -> list[int]:
+    """Queries to a block, the likely best first. Twice 16 to a warp halve its reads of shared memory, if the
+    registers suffice and the blocks still fill the card.
+    """
+    low, high = 16 * WARPS, 32 * WARPS
+    return [low] if depth > 64 else [high, low] if rows >= 2 * high * processors else [low, high]
 
 
 class Queries:
     """The running state of 16 queries. A thread has a part of two of them."""
 
-    def __init__(self, fragments: list[list[Val]], scores: list[Epilogue], depth: int) -> None:
-        self.fragments, self.scores = fragments, scores
+    def __init__(self, fragments: list[list[Val]], scores: list[Epilogue], ends: list[Val], depth: int) -> None:
+        self.fragments, self.scores, self.ends = fragments, scores, ends
         self.highest = [Var(constant(LOWEST, FLOAT32)) for _ in range(2)]
         self.total = [Var(constant(0, FLOAT32)) for _ in range(2)]
         self.mix = [[Var(constant(0, FLOAT32)) for _ in range(4)] for _ in range(depth // 8)]
@@ -78,6 +80,7 @@ def _across_row(combine: Callable[[Val, Val], Val], x: Val) -> Val:
 @dataclass(frozen=True)
 class FusedAttention:
     depth: int
+    height: int  # queries to a block
     heads: tuple[Index, ...]  # the leading axes
     q: Operand  # these three have those axes, then tokens, then a contiguous depth
     k: Operand
@@ -86,6 +89,7 @@ class FusedAttention:
     queries: Index
     keys: Index
     ragged: bool  # whether the last step has fewer keys
+    limits: Pointer | None  # for each query: how many keys it sees, and the most that it or an earlier one does
     scores: Epilogue  # only its formula and extras are used
     score_lanes: int
     query_blocks: Size
@@ -93,82 +97,102 @@ class FusedAttention:
 
     blocks_per_processor = 2
 
+    @staticmethod
+    def keys_per_step(dtype: np.dtype) -> int:
+        return 128 // dtype.itemsize
+
     @property
     def grid(self) -> Grid:
-        rows = queries_per_block(self.depth) + 4 * KEYS
-        return Grid(self.blocks.number, WARPS * ptx.WARP, rows * self._pitch)
+        return Grid(self.blocks.number, WARPS * ptx.WARP, (self.height + 4 * self._step) * self._pitch)
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self.q.start.dtype
+
+    @property
+    def _step(self) -> int:
+        return self.keys_per_step(self._dtype)
 
     @property
     def _pitch(self) -> int:
-        return 2 * self.depth + ptx.CHUNK
+        return self._dtype.itemsize * self.depth + ptx.CHUNK
 
     def program(self, stage: Stage) -> Callable[..., None]:
         from compiler.cuda.numba_cuda import cuda
 
-        attend, height = stage(FusedAttention._attend), queries_per_block(self.depth)
+        attend, height = stage(FusedAttention._attend), self.height
 
         def attention(p: Any) -> None:
             head, block = divmod(cuda.blockIdx.x, p.query_blocks)
-            attend(p, head, block * height)
+            attend(p, head, (p.query_blocks - 1 - block) * height)  # under a causal mask, the last take longest
 
         return attention
 
     def _attend(self, head: Val, top: Val) -> None:
         q, k, v, output = (x.at(unravel(head, self.heads)) for x in (self.q, self.k, self.v, self.output))
-        height, warp = queries_per_block(self.depth), ptx.thread_number() // ptx.WARP
+        height, warp = self.height, ptx.thread_number() // ptx.WARP
 
         def stage(first_key: Val) -> Val:
-            return ptx.shared_memory() + (first_key // KEYS % 2 * 2 * KEYS + height) * self._pitch
+            return ptx.shared_memory() + (first_key // self._step % 2 * 2 * self._step + height) * self._pitch
 
         def fetch(first_key: Val) -> None:
-            self._copy(stage(first_key), k, first_key, KEYS, self.keys)
-            self._copy(stage(first_key) + KEYS * self._pitch, v, first_key, KEYS, self.keys)
+            self._copy(stage(first_key), k, first_key, self._step, self.keys)
+            self._copy(stage(first_key) + self._step * self._pitch, v, first_key, self._step, self.keys)
             ptx.commit_copies()
 
+        end = self.limits[2 * minimum(top + (height - 1), as_index(self.queries) - 1) + 1] if self.limits else self.keys
+        ptx.await_inputs()
         self._copy(ptx.shared_memory(), q, top, height, self.queries)
         fetch(as_index(0))
         ptx.await_copies(0)
         tops = [warp * (height // WARPS) + i for i in range(0, height // WARPS, 16)]
         groups = [self._queries(head, top, row) for row in tops]
-        for first_key in loop(0, self.keys, KEYS):
-            with when(first_key + KEYS < self.keys):
-                fetch(first_key + KEYS)
+        for first_key in loop(0, end, self._step):
+            with when(first_key + self._step < end):
+                fetch(first_key + self._step)
             products = self._products(groups, stage(first_key))
             weights = [self._weights(group, blocks, first_key) for group, blocks in zip(groups, products, strict=True)]
-            self._mix(groups, weights, stage(first_key) + KEYS * self._pitch)
+            self._mix(groups, weights, stage(first_key) + self._step * self._pitch)
             ptx.await_copies(0)
         for group, row in zip(groups, tops, strict=True):
             self._store(group, output, top + row)
 
     def _copy(self, to: Val, source: Operand, first: Val, count: int, end: Index) -> None:
         """Rows past the end repeat the last one."""
-        chunks = self.depth // 8
+        chunk_size = ptx.CHUNK // self._dtype.itemsize
+        chunks = self.depth // chunk_size
         for turn in range(0, count * chunks, WARPS * ptx.WARP):
             row, chunk = unravel(ptx.thread_number() + turn, (count, chunks))
             start = source.at([minimum(first + row, as_index(end) - 1)]).start
-            ptx.copy_chunk(to + row * self._pitch + chunk * ptx.CHUNK, start + chunk * 8)
+            ptx.copy_chunk(to + row * self._pitch + chunk * ptx.CHUNK, start + chunk * chunk_size)
 
     def _queries(self, head: Val, top: Val, row: Val) -> Queries:
         lane = ptx.thread_number() % ptx.WARP
         start = ptx.shared_memory() + (row + lane % 16) * self._pitch + lane // 16 * ptx.CHUNK
         tokens = [minimum(top + row + lane // 4 + 8 * half, as_index(self.queries) - 1) for half in range(2)]
         scores = [self.scores.row(head * self.queries + token) for token in tokens]
-        return Queries([ptx.load_matrices(start + 2 * d) for d in range(0, self.depth, 16)], scores, self.depth)
+        ends = [self.limits[2 * token] if self.limits else as_index(self.keys) for token in tokens]
+        fragments = [self._load(start + offset) for offset in range(0, self._pitch - ptx.CHUNK, 32)]
+        return Queries(fragments, scores, ends, self.depth)
+
+    def _load(self, address: Val) -> list[Val]:
+        bits = ptx.load_matrices(address)
+        return [*map(ptx.round_to_tf32, bits)] if self._dtype == FLOAT32 else bits
 
     def _products(self, groups: list[Queries], keys: Val) -> list[list[list[Val]]]:
-        lane, dtype = ptx.thread_number() % ptx.WARP, self.q.start.dtype
+        lane, dtype = ptx.thread_number() % ptx.WARP, self._dtype
         start = keys + (lane % 8 + lane // 16 * 8) * self._pitch + lane // 8 % 2 * ptx.CHUNK
-        sums = [[[constant(0, FLOAT32)] * 4 for _ in range(KEYS // 8)] for _ in groups]
-        for d in range(self.depth // 16):
-            for j in range(0, KEYS // 8, 2):
-                pair = ptx.load_matrices(start + j * 8 * self._pitch + d * 32)
+        sums = [[[constant(0, FLOAT32)] * 4 for _ in range(self._step // 8)] for _ in groups]
+        for d in range(len(groups[0].fragments)):
+            for j in range(0, self._step // 8, 2):
+                pair = self._load(start + j * 8 * self._pitch + d * 32)
                 for group, blocks in zip(groups, sums, strict=True):
                     blocks[j] = ptx.multiply_add(dtype, group.fragments[d], pair[:2], blocks[j])
                     blocks[j + 1] = ptx.multiply_add(dtype, group.fragments[d], pair[2:], blocks[j + 1])
         return sums
 
     def _weights(self, group: Queries, blocks: list[list[Val]], first_key: Val) -> list[list[Val]]:
-        """As left operands, one for every 16 keys."""
+        """As left operands, one for every 32 bytes of keys."""
         lanes, pairs = self.score_lanes, []
         for half, formula in enumerate(group.scores):
             scores = []
@@ -177,29 +201,49 @@ class FusedAttention:
                     key = first_key + ptx.thread_number() % 4 * 2 + (8 * j + first)
                     span = Span(minimum(key, as_index(self.keys) - lanes) if self.ragged else key, lanes)
                     score = formula.apply(vector(block[2 * half + first :][:lanes]), formula.fetch(span))
-                    scores += (select(key < self.keys, score, -np.inf) if self.ragged else score).split()
+                    scores += [
+                        select(key + i < group.ends[half], x, -np.inf) if self.ragged or self.limits else x
+                        for i, x in enumerate(score.split())
+                    ]
             weights = group.weigh(half, scores)
-            pairs.append(vector(weights).to(self.q.start.dtype).bits_as(INT32).split())
-        return [[pairs[0][j], pairs[1][j], pairs[0][j + 1], pairs[1][j + 1]] for j in range(0, KEYS // 8, 2)]
+            words = vector(weights).to(self._dtype).bits_as(INT32).split()
+            pairs.append([*map(ptx.round_to_tf32, words)] if self._dtype == FLOAT32 else words)
+        return [[pairs[0][j], pairs[1][j], pairs[0][j + 1], pairs[1][j + 1]] for j in range(0, len(pairs[0]), 2)]
 
     def _mix(self, groups: list[Queries], weights: list[list[list[Val]]], values: Val) -> None:
-        lane = ptx.thread_number() % ptx.WARP
-        start = values + lane % 16 * self._pitch + lane // 16 * ptx.CHUNK
-        for step in range(KEYS // 16):
+        for step in range(len(weights[0])):
             for j in range(0, self.depth // 8, 2):
-                pair = ptx.load_matrices(start + step * 16 * self._pitch + j * ptx.CHUNK, transposed=True)
+                pair = self._values(values, step, j)
                 for group, fragments in zip(groups, weights, strict=True):
                     for block, right in zip(group.mix[j : j + 2], (pair[:2], pair[2:]), strict=True):
-                        sums = ptx.multiply_add(self.q.start.dtype, fragments[step], right, [x.get() for x in block])
+                        sums = ptx.multiply_add(self._dtype, fragments[step], right, [x.get() for x in block])
                         for total, value in zip(block, sums, strict=True):
                             total.set(value)
+
+    def _values(self, start: Val, step: int, block: int) -> list[Val]:
+        """Two right operands, for 16 of the depth.
+
+        TF32 has no transposing load. Its tensor cores give a thread the keys t and t + 4 where the weights came as
+        2t and 2t + 1, so those are loaded instead; and the two operands take turns along the depth.
+        """
+        lane = ptx.thread_number() % ptx.WARP
+        if self._dtype != FLOAT32:
+            row = start + (lane % 16 + step * 16) * self._pitch
+            return ptx.load_matrices(row + (lane // 16 + block) * ptx.CHUNK, transposed=True)
+        row = start + (lane % 4 * 2 + step * 8) * self._pitch + (lane // 4 * 8 + block * 32)
+        even, odd = (ptx.load_shared(row + offset, INT32, 2) for offset in (0, self._pitch))
+        return [*map(ptx.round_to_tf32, (even[0], odd[0], even[1], odd[1]))]
 
     def _store(self, group: Queries, output: Operand, top: Val) -> None:
         lane = ptx.thread_number() % ptx.WARP
         for half in range(2):
             token = top + lane // 4 + 8 * half
             scale = 1 / _across_row(Val.__add__, group.total[half].get())
-            start = output.at([token]).start + lane % 4 * 2
-            for j, block in enumerate(group.mix):
-                pair = vector([total.get() * scale for total in block[2 * half : 2 * half + 2]])
-                ptx.store_if(token < self.queries, start + 8 * j, pair)
+            start = output.at([token]).start
+            blocks = [[total.get() * scale for total in block[2 * half : 2 * half + 2]] for block in group.mix]
+            if self._dtype == FLOAT32:
+                runs = [[a[0], b[0], a[1], b[1]] for a, b in zip(blocks[::2], blocks[1::2], strict=True)]
+            else:
+                runs = blocks
+            for j, run in enumerate(runs):
+                ptx.store_if(token < self.queries, start + (lane % 4 + 4 * j) * len(run), vector(run))

@@ -4,7 +4,7 @@ import ctypes
 from importlib.util import find_spec
 from typing import Any
 
-from compiler.executable import Tiling
+from compiler.executable import Grid, Tiling
 
 if not find_spec("numba_cuda"):
     raise RuntimeError("the target cuda needs Pacebot's extra `cuda`: in its checkout, run pip install '.[cuda]'")
@@ -12,7 +12,13 @@ if not find_spec("numba_cuda"):
 from cuda.bindings import driver
 
 TENSOR_MAP_BYTES = 128
-TENSOR_MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "TFLOAT32"}  # TF32 rounds as it copies
+TENSOR_MAP_TYPES = {  # with their sizes. TF32 rounds as it copies
+    "float16": ("FLOAT16", 2),
+    "bfloat16": ("BFLOAT16", 2),
+    "float32": ("TFLOAT32", 4),
+    "uint8": ("UINT8", 1),
+    "int8": ("UINT8", 1),
+}
 
 
 def call(name: str, *args: Any) -> Any:
@@ -37,15 +43,43 @@ def attribute(device: Any, name: str) -> int:
     return call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
 
 
+def add_kernel(graph: Any, function: Any, grid: Grid, arguments: list[int], after: list[Any]) -> Any:
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    call("cuFuncSetAttribute", function, limit, grid.shared_bytes)
+    launch = driver.CUDA_KERNEL_NODE_PARAMS()
+    launch.func, launch.sharedMemBytes = function, grid.shared_bytes
+    launch.gridDimX, launch.gridDimY, launch.gridDimZ = grid.blocks, 1, 1
+    launch.blockDimX, launch.blockDimY, launch.blockDimZ = grid.threads, 1, 1
+    values = (ctypes.c_int64 * len(arguments))(*arguments)
+    addresses = (ctypes.c_void_p * len(values))(*(ctypes.addressof(values) + 8 * i for i in range(len(values))))
+    launch.kernelParams = ctypes.addressof(addresses)
+    node = call("cuGraphAddKernelNode", graph, after, len(after), launch)
+    if grid.cluster > 1:
+        value = driver.CUkernelNodeAttrValue()
+        value.clusterDim.x, value.clusterDim.y, value.clusterDim.z = grid.cluster, 1, 1
+        name = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        call("cuGraphKernelNodeSetAttribute", node, name, value)
+    return node
+
+
+def add_edge(graph: Any, first: Any, second: Any, starts_early: bool) -> None:
+    edge = driver.CUgraphEdgeData()
+    if starts_early:
+        edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+        edge.type = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+    call("cuGraphAddDependencies", graph, [first], [second], [edge], 1)
+
+
 def encode_tensor_map(address: int, tiling: Tiling) -> bytes:
-    """Boxes land in shared memory with the 128-byte swizzle, and with zeros for what lies outside the tensor."""
+    """Boxes land in shared memory swizzled as wide as their rows, and with zeros for what lies outside the tensor."""
     u32, u64 = driver.cuuint32_t, driver.cuuint64_t
-    dtype = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{TENSOR_MAP_TYPES[tiling.dtype]}")
+    name, size = TENSOR_MAP_TYPES[tiling.dtype]
+    dtype = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
     tensor = dtype, len(tiling.sizes), address, [*map(u64, tiling.sizes)], [*map(u64, tiling.strides)]
     manner = (
         [*map(u32, (1, *tiling.steps, 1))],
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{tiling.box[0] * size}B"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

@@ -22,9 +22,9 @@ Column = TypeVar("Column", Val, np.ndarray)
 Fragment = Sequence[Val]  # a thread's four sums of a 16 x 8 block
 
 
-def shuffled(position: Column) -> Column:
-    """The output column that the tensor cores compute at this position."""
-    return (position & -GROUP) | (position << 2 & 24) | (position >> 2 & 6) | (position & 1)
+def shuffled(position: Column, group: int = GROUP) -> Column:
+    """The output column that the tensor cores compute at this position. A tile of 16 columns has half a group."""
+    return (position & -group) + (position & 6) * (group // 8) + ((position & group - 8) >> 2) + (position & 1)
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,17 @@ class Results:
         lane = ptx.thread_number() % ptx.WARP
         rows = [top + lane // 4 + 8 * half for half in range(2)]
         ends = [self.epilogue.row(minimum(row, as_index(self.rows) - 1) + origin[0]) for row in rows]
-        pending = []
-        for group in range(len(fragments) // 4):
-            for first in range(0, 8, self.lanes):
-                column = left + lane % 4 * 8 + (group * GROUP + first)
+        pending, blocks = [], min(len(fragments), GROUP // 8)  # of a group
+        for group in range(len(fragments) // blocks):
+            for first in range(0, 2 * blocks, self.lanes):
+                column = left + lane % 4 * (2 * blocks) + (group * GROUP + first)
                 safe = minimum(column, as_index(self.columns) - self.lanes) if self.ragged else column
                 span = Span(safe + origin[1], self.lanes)
                 for half, (row, end) in enumerate(zip(rows, ends, strict=True)):
                     sums = [fragments[4 * group + i // 2][2 * half + i % 2] for i in range(first, first + self.lanes)]
                     exists = (row < self.rows) & (column < self.columns) if self.ragged else row < self.rows
                     pending.append((end, span, exists, vector(sums), end.fetch(span)))
-            is_last = group == len(fragments) // 4 - 1
+            is_last = group == len(fragments) // blocks - 1
             while len(pending) > (0 if is_last else LOOKAHEAD * 2):
                 end, span, exists, result, extras = pending.pop(0)
                 pointer = end.output.start + as_index(span.start) * end.output.step

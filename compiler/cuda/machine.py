@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler.codegen.language import Val, builder, call, llvm_type, select, vector
+from compiler.codegen.language import Val, builder, call, llvm_type, select, vector, when
 from compiler.cuda import ptx
 from compiler.dtypes import BFLOAT16, BOOL, FLOAT32, HALVES, INT32, INT64
 
@@ -14,6 +14,9 @@ GLOBAL_MEMORY = 1
 class CudaMachine:
     index: np.dtype = INT32
     address_space = GLOBAL_MEMORY
+
+    def __init__(self, starts_early: bool) -> None:
+        self.starts_early = starts_early  # whether a kernel may start before those that it reads from have ended
 
     def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
         assert count is None
@@ -72,6 +75,15 @@ class CudaMachine:
         words = x.to(INT32) if is_small else x.bits_as(INT32)
         theirs = vector([ptx.asm(text, word, results=[INT32])[0] for word in words.split()])
         return theirs.to(x.dtype) if is_small else theirs.bits_as(x.dtype)
+
+    def from_warps(self, x: Val, warps: int) -> Val:
+        thread, is_small = ptx.thread_number(), x.dtype == BOOL or x.dtype.itemsize < 4
+        word = x.to(INT32) if is_small else x
+        ptx.barrier()  # others may still be reading the previous totals
+        with when((thread % ptx.WARP).equals(0)):
+            ptx.asm(f"st.shared.b{8 * word.dtype.itemsize} [$0], $1;", ptx.shared_memory() + thread // 4, word)
+        ptx.barrier()
+        return ptx.load_shared(ptx.shared_memory() + thread % warps * 8, word.dtype, 1)[0].to(x.dtype)
 
 
 def _moved_as(dtype: np.dtype, lanes: int) -> Any:

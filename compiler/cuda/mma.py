@@ -86,6 +86,7 @@ class MmaGemm:
 
     def _multiply(self, batch: Val, top: Val, left: Val) -> None:
         tile, warp = self.tile, ptx.thread_number() // ptx.WARP
+        ptx.await_inputs()
         a_start, b_start, *origin = self.batches.load(Span(batch * 4, 4)).split()
         fetch = self._fetcher(self.a + a_start, self.b + b_start, top, left)
         warp_top = warp // (tile.columns // tile.warp_columns) * tile.warp_rows

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from compiler.codegen.language import Index, Val, as_index, builder, call, llvm_type, vector
+from compiler.codegen.language import Index, Val, as_index, builder, call, llvm_type, machine, vector
 from compiler.codegen.memory import Pointer
-from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32
+from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32
 
 WARP = 32
 CHUNK = 16  # bytes: what one thread moves at most, and a row of the 8 x 8 matrices that `load_matrices` reads
@@ -33,7 +33,7 @@ def asm(
 
 
 def _register(dtype: np.dtype) -> str:
-    return "f" if dtype == FLOAT32 else {2: "h", 4: "r", 8: "l"}[dtype.itemsize]
+    return {FLOAT32: "f", FLOAT64: "d"}.get(dtype) or {2: "h", 4: "r", 8: "l"}[dtype.itemsize]
 
 
 def registers(first: int, count: int) -> str:
@@ -42,6 +42,16 @@ def registers(first: int, count: int) -> str:
 
 def thread_number() -> Val:
     return Val(call("llvm.nvvm.read.ptx.sreg.tid.x", llvm_type(INT32)), INT32)
+
+
+def block_number() -> Val:
+    return Val(call("llvm.nvvm.read.ptx.sreg.ctaid.x", llvm_type(INT32)), INT32)
+
+
+def await_inputs() -> None:
+    """Every kernel's first act, before it touches the arena. It also lets the next kernel start, and wait in turn."""
+    if getattr(machine(), "starts_early", False):
+        asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
 
 
 def shared_memory() -> Val:
@@ -71,6 +81,11 @@ def await_copies(pending: int) -> None:
     """Wait until only so many of this thread's groups of copies are unfinished, and then for the whole block."""
     asm(f"cp.async.wait_group {pending};")
     barrier()
+
+
+def load_shared(address: Val, dtype: np.dtype, count: int) -> list[Val]:
+    kind = f".v{count}" * (count > 1) + f".b{8 * dtype.itemsize}"
+    return asm(f"ld.shared{kind} {registers(0, count)}, [${count}];", address, results=[dtype] * count)
 
 
 def load_matrices(row_address: Val, transposed: bool = False) -> list[Val]:
@@ -108,8 +123,9 @@ def store_if(condition: Val, pointer: Pointer, value: Val) -> None:
         for start in 0, half:
             store_if(condition, pointer + start, stored.part(start, half))
         return
-    words = stored.bits_as(INT32 if stored.lanes * stored.dtype.itemsize >= 4 else INT16).split()
-    kind = f".v{len(words)}" * (len(words) > 1) + f".b{8 * words[0].dtype.itemsize}"
+    size = stored.lanes * stored.dtype.itemsize
+    words = [stored.to(INT16)] if size == 1 else stored.bits_as(INT32 if size >= 4 else INT16).split()
+    kind = f".v{len(words)}" * (len(words) > 1) + f".b{8 * min(size, 4)}"
     text = f"{{ .reg .pred p; setp.ne.b32 p, $0, 0; @p st.global{kind} [$1], {registers(2, len(words))}; }}"
     asm(text, condition.to(INT32), pointer.address, *words)
 

@@ -1,8 +1,6 @@
 """Loads an executable on a GPU, and replays it as one graph: a launch from Python costs more than a small kernel."""
 
-import ctypes
 import weakref
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import pairwise
@@ -10,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from compiler.cuda.driver import attribute, call, driver, encode_tensor_map, find_device
+from compiler.cuda.driver import (
+    TENSOR_MAP_BYTES,
+    add_edge,
+    add_kernel,
+    attribute,
+    call,
+    driver,
+    encode_tensor_map,
+    find_device,
+)
 from compiler.executable import Executable, Place, Region, Step, TensorMap
 from compiler.target import Target
 
@@ -29,7 +36,13 @@ def describe(arch: str | None, precision: str, threads: int, device: int) -> Tar
     if major < 8:
         raise RuntimeError(f"GPU {device} has compute capability {major}.{minor}, and the kernels need 8.0 or later")
     arch = f"sm_{major}{minor}{'a' * (major == 9)}"
-    return Target("cuda", arch, precision, processors=attribute(card, "MULTIPROCESSOR_COUNT"))
+    name = call("cuDeviceGetName", 256, card).partition(b"\0")[0].decode()
+    return Target("cuda", arch, precision, processors=attribute(card, "MULTIPROCESSOR_COUNT"), card=name)
+
+
+def starts_early(arch: str) -> bool:
+    """Whether a kernel can start while those before it still run, and wait for them itself."""
+    return int(arch.removeprefix("sm_").removesuffix("a")) >= 90
 
 
 class Runtime:
@@ -42,12 +55,16 @@ class Runtime:
         call("cuCtxSetCurrent", self._context)
         self._stream = self._own("cuStreamDestroy", call("cuStreamCreate", 0))  # waits for the blocking copies
         self._starts = {Region.WEIGHTS: self._upload(weights), Region.ARENA: self._allocate(executable.arena_bytes)}
+        call("cuMemsetD8", self._starts[Region.ARENA], 0, executable.arena_bytes)  # tuning runs with no inputs
         modules = {
             name: self._own("cuModuleUnload", call("cuModuleLoadData", code)) for name, code in executable.code.items()
         }
         self._functions = {name: call("cuModuleGetFunction", module, b"kernel") for name, module in modules.items()}
-        self._arguments = [tuple(map(self._resolve, step.arguments)) for step in self._steps]
-        self._graph = self._capture([])
+        self._starts_early = starts_early(target.arch)
+        maps = dict.fromkeys(x for step in self._steps for x in step.arguments if isinstance(x, TensorMap))
+        descriptors = b"".join(encode_tensor_map(self._resolve(x.place), x.tiling) for x in maps)
+        first = self._upload(np.frombuffer(descriptors, np.uint8)) if maps else 0
+        self._maps = {x: first + number * TENSOR_MAP_BYTES for number, x in enumerate(maps)}
 
     def write(self, offset: int, data: np.ndarray) -> None:
         call("cuCtxSetCurrent", self._context)
@@ -58,6 +75,7 @@ class Runtime:
         call("cuMemcpyDtoH", data.ctypes.data, self._starts[Region.ARENA] + offset, data.nbytes)
 
     def run(self) -> None:
+        call("cuCtxSetCurrent", self._context)
         self._replay(self._graph)
 
     def time_steps(self) -> list[float]:
@@ -67,51 +85,35 @@ class Runtime:
         return [call("cuEventElapsedTime", start, end) / 1000 for start, end in pairwise(events)]
 
     @cached_property
+    def _graph(self) -> Any:
+        graph = self._own("cuGraphDestroy", call("cuGraphCreate", 0))
+        nodes = [self._kernel_node(graph, step, []) for step in self._steps]
+        for step, node in zip(self._steps, nodes, strict=True):
+            for earlier in step.after:
+                add_edge(graph, nodes[earlier], node, self._starts_early)
+        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
+
+    @cached_property
     def _timed(self) -> tuple[Any, list[Any]]:
+        """The steps one at a time, and the events before and after each."""
+        graph = self._own("cuGraphDestroy", call("cuGraphCreate", 0))
         events = [self._own("cuEventDestroy", call("cuEventCreate", 0)) for _ in range(len(self._steps) + 1)]
-        return self._capture(events), events
+        last = call("cuGraphAddEventRecordNode", graph, [], 0, events[0])
+        for step, event in zip(self._steps, events[1:], strict=True):
+            last = call("cuGraphAddEventRecordNode", graph, [self._kernel_node(graph, step, [last])], 1, event)
+        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0)), events
 
     def _replay(self, graph: Any) -> None:
         call("cuGraphLaunch", graph, self._stream)
         call("cuStreamSynchronize", self._stream)
 
-    def _capture(self, events: Sequence[Any]) -> Any:
-        """All steps as a graph, with the `events`, if there are any, before and after each."""
-        call("cuStreamBeginCapture", self._stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        for position in range(len(self._steps) + 1):
-            if events:
-                outside = driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL
-                call("cuEventRecordWithFlags", events[position], self._stream, outside)
-            if position < len(self._steps):
-                self._launch(self._steps[position], self._arguments[position])
-        graph = self._own("cuGraphDestroy", call("cuStreamEndCapture", self._stream))
-        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
-
-    def _launch(self, step: Step, values: tuple[int, ...]) -> None:
-        function, grid = self._functions[step.code], step.grid
-        assert grid
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        call("cuFuncSetAttribute", function, limit, grid.shared_bytes)
-        arguments = values, (ctypes.c_int64,) * len(values)
-        call(
-            "cuLaunchKernel",
-            function,
-            grid.blocks,
-            1,
-            1,
-            grid.threads,
-            1,
-            1,
-            grid.shared_bytes,
-            self._stream,
-            arguments,
-            0,
-        )
+    def _kernel_node(self, graph: Any, step: Step, after: list[Any]) -> Any:
+        assert step.grid
+        return add_kernel(graph, self._functions[step.code], step.grid, [*map(self._resolve, step.arguments)], after)
 
     def _resolve(self, argument: int | Place | TensorMap) -> int:
         if isinstance(argument, TensorMap):
-            descriptor = encode_tensor_map(self._resolve(argument.place), argument.tiling)
-            return self._upload(np.frombuffer(descriptor, np.uint8))
+            return self._maps[argument]
         return self._starts[argument.region] + argument.offset if isinstance(argument, Place) else argument
 
     def _allocate(self, size: int) -> int:

@@ -4,29 +4,31 @@ Blocks are persistent and take tiles in turn. One thread feeds a ring of stages 
 engine, which also gathers a convolution's windows and fills its padding with zeros. Each warpgroup multiplies 64
 rows of a stage with `wgmma`. A stage has two barriers: `full` when its bytes have landed, `empty` when every
 multiplying warp is done with it. The feeder runs ahead into the next tile while the others store.
+
+Where tiles are too few to fill the card, a cluster of blocks shares each one, and each block takes a part of its depth.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from compiler.codegen.kernel import Size, Stage
-from compiler.codegen.language import Index, Val, Var, constant, loop, unravel, when
+from compiler.codegen.language import Index, Val, Var, as_index, constant, loop, minimum, select, unravel, when
 from compiler.codegen.memory import Pointer
-from compiler.cuda import ptx
+from compiler.cuda import clusters, copy_engine, ptx
 from compiler.cuda.fragments import Results
-from compiler.cuda.mma import ROW_BYTES
-from compiler.dtypes import FLOAT32, INT32, INT64
+from compiler.dtypes import FLOAT32, INT32, INT64, UINT8
 from compiler.executable import Grid
 
 WARPGROUP = 4 * ptx.WARP
 SHARED_BYTES = 228 * 1024  # of a multiprocessor; each block costs 1 KiB of it besides what it asks for
-MAX_STAGES = 6
-DESCRIPTOR = 1 << 62 | 64 << 32 | 1 << 16  # of a matrix in shared memory: 128-byte swizzle, 1024 bytes to 8 rows
-COPY = "cp.async.bulk.tensor.{}.mbarrier::complete_tx::bytes [$0], "
+BARRIER_BYTES = 256  # for all stages
+MAX_STAGES = 8
+STEP_BYTES = 32  # of depth, in one instruction
+EARLY_STEPS = 16  # whose weights a block asks for before its input is ready
+SWIZZLES = {128: 1, 64: 2, 32: 3}  # a matrix descriptor's code for each width of a row
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,6 @@ class WgmmaTile:
     def multipliers(self) -> int:
         return self.rows // 64 * WARPGROUP
 
-    @property
-    def stage_bytes(self) -> int:
-        return (self.rows + self.columns) * ROW_BYTES
-
-    @property
-    def stages(self) -> int:
-        return min((SHARED_BYTES // self.blocks_per_processor - 1024) // (self.stage_bytes + 16), MAX_STAGES)
-
 
 @dataclass(frozen=True)
 class Windows:
@@ -55,19 +49,24 @@ class Windows:
     stops: tuple[Index, ...]
     strides: tuple[Index, ...]
     pads: tuple[Index, ...]
-    reach: tuple[Index, ...]  # the window's size times its dilation
     dilations: tuple[Index, ...]
+    width: Size  # of the window
+    steps_per_tap: Size
+    group_columns: Size  # a whole number of tiles, if there are several groups
+    group_channels: Size
 
 
 @dataclass(frozen=True)
 class WgmmaGemm:
     tile: WgmmaTile
+    row_bytes: int  # of depth in a stage
     a: Pointer  # both are tensor maps
     b: Pointer
     windows: Windows | None
-    channels: Size  # the depth of one tap
     steps: Size  # for each tile
-    column_tiles: Size
+    parts: Index  # blocks that share a tile; 1 is built in
+    is_rows_first: Size  # whether neighbouring tiles share their columns of `b`, not their rows of `a`
+    neighbours: Size  # how many do
     tiles: Size
     blocks: Size
     results: Results
@@ -78,23 +77,42 @@ class WgmmaGemm:
 
     @property
     def grid(self) -> Grid:
-        return Grid(
-            self.blocks.number, self.tile.multipliers + ptx.WARP, self.tile.stages * (self.tile.stage_bytes + 16)
-        )
+        shared = self._stages * self._stage_bytes + BARRIER_BYTES + self._exchange_bytes
+        cluster = self.parts.number if isinstance(self.parts, Size) else 1
+        return Grid(self.blocks.number, self.tile.multipliers + ptx.WARP, shared, cluster)
+
+    @property
+    def _is_split(self) -> bool:
+        return isinstance(self.parts, Val)
+
+    @property
+    def _stage_bytes(self) -> int:
+        return -(-(self.tile.rows + self.tile.columns) * self.row_bytes // 1024) * 1024
+
+    @property
+    def _exchange_bytes(self) -> int:
+        return clusters.exchange_bytes(self.tile.rows, self.tile.columns) * self._is_split
+
+    @property
+    def _stages(self) -> int:
+        room = SHARED_BYTES // self.blocks_per_processor - 1024 - BARRIER_BYTES - self._exchange_bytes
+        return min(room // self._stage_bytes, MAX_STAGES)
 
     def program(self, stage: Stage) -> Callable[..., None]:
         from compiler.cuda.numba_cuda import cuda
 
-        start, feed, multiply = map(stage, (WgmmaGemm._start, WgmmaGemm._feed, WgmmaGemm._multiply))
+        methods = WgmmaGemm._first_tile, WgmmaGemm._start, WgmmaGemm._feed, WgmmaGemm._leave, WgmmaGemm._multiply
+        first_tile, start, feed, leave, multiply = map(stage, methods)
         feeder = self.tile.multipliers
 
         def wgmma_gemm(p: Any) -> None:
             warp = start(p)
-            tile, turn = cuda.blockIdx.x, 0
+            tile, turn = first_tile(p), 0
             if warp * 32 >= feeder:
                 while cuda.threadIdx.x == feeder and tile < p.tiles:
                     turn = feed(p, tile, turn)
                     tile += p.blocks
+                leave(p)
             else:
                 while tile < p.tiles:
                     turn = multiply(p, tile, turn, warp)
@@ -104,59 +122,81 @@ class WgmmaGemm:
 
     def _ring(self, turn: Val) -> tuple[Val, Val, Val, Val]:
         """The stage that a turn uses, its `full` and `empty` barriers, and the parity of its round."""
-        tile, slot = self.tile, turn % self.tile.stages
-        barriers = ptx.shared_memory() + tile.stages * tile.stage_bytes + slot * 16
-        return ptx.shared_memory() + slot * tile.stage_bytes, barriers, barriers + 8, turn // tile.stages & 1
+        slot = turn % self._stages
+        barriers = ptx.shared_memory() + self._stages * self._stage_bytes + slot * 16
+        return ptx.shared_memory() + slot * self._stage_bytes, barriers, barriers + 8, turn // self._stages & 1
+
+    def _first_tile(self) -> Val:
+        return ptx.block_number() // self.parts
 
     def _corner(self, tile: Val) -> tuple[Val, Val]:
-        return tile // self.column_tiles * self.tile.rows, tile % self.column_tiles * self.tile.columns
+        slow, fast = unravel(tile, (0, self.neighbours))
+        row, column = (select(self.is_rows_first > 0, *order) for order in ((fast, slow), (slow, fast)))
+        return row * self.tile.rows, column * self.tile.columns
+
+    def _share(self) -> tuple[Val, Val]:
+        """The first of a tile's steps that this block takes, and the end of them."""
+        part = ptx.block_number() % self.parts
+        return part * self.steps // self.parts, (part + 1) * self.steps // self.parts
 
     def _start(self) -> Val:
-        """Set the barriers up. Gives the warp's number in a form that the assembler knows all its lanes share."""
+        """Do what needs no input, and wait for that. Gives the warp's number, in a form that the assembler knows all
+        its lanes share.
+        """
         thread = ptx.thread_number()
-        with when(thread < self.tile.stages):
+        with when(thread < self._stages):
             _, full, empty, _ = self._ring(thread)
             ptx.asm("mbarrier.init.shared::cta.b64 [$0], 1;", full)
             ptx.asm(f"mbarrier.init.shared::cta.b64 [$0], {self.tile.multipliers // ptx.WARP};", empty)
             ptx.asm("fence.proxy.async.shared::cta;")
-        ptx.barrier()
+        with when(thread.equals(self.tile.multipliers)):
+            copy_engine.prefetch_map(self.a)
+            (top, left), (first, end) = self._corner(self._first_tile()), self._share()
+            for step in loop(first, select(top > 0, first + 1, minimum(end, first + EARLY_STEPS))):
+                copy_engine.prefetch_box(self.b, left, step * (self.row_bytes // self.b.dtype.itemsize))
+        (clusters.barrier if self._is_split else ptx.barrier)()
+        ptx.await_inputs()
         return ptx.asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", thread // ptx.WARP, results=[INT32])[0]
 
     def _feed(self, tile: Val, first_turn: Val) -> Val:
-        top, left = self._corner(tile)
-        per_step, steps_done = ROW_BYTES // self.a.dtype.itemsize, Var(constant(0, INT32))
-
-        def feed_tap(copy_a: Callable[[Val, Val, Val], None]) -> None:
-            for channel in loop(0, self.channels, per_step):
-                stage, full, empty, parity = self._ring(first_turn + steps_done.get())
-                _wait(empty, parity ^ 1)
-                ptx.asm(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {self.tile.stage_bytes};", full)
-                copy_a(stage, channel, full)
-                _copy_box(self.b, left, stage + self.tile.rows * ROW_BYTES, steps_done.get() * per_step, full)
-                steps_done.set(steps_done.get() + 1)
-
+        (top, left), (first, end) = self._corner(tile), self._share()
+        per_step = self.row_bytes // self.a.dtype.itemsize
         if windows := self.windows:
             sample, *pixel = unravel(top, (0, *windows.stops))
             y, x = (at * step - pad for at, step, pad in zip(pixel, windows.strides, windows.pads, strict=True))
-            for down in loop(0, windows.reach[0], windows.dilations[0]):
-                for right in loop(0, windows.reach[1], windows.dilations[1]):
-                    feed_tap(partial(_copy_windows, self.a, (x, y, sample), (right, down)))
-        else:
-            feed_tap(partial(_copy_box, self.a, top))
-        return (first_turn + self.steps) % (2 * self.tile.stages)
+            first_channel = left // windows.group_columns * windows.group_channels
+            down, right, piece = map(Var, unravel(first, (0, windows.width, windows.steps_per_tap)))
+        for step in loop(first, end):
+            stage, full, empty, parity = self._ring(first_turn + (step - first))
+            copy_engine.wait(empty, parity ^ 1)
+            copy_engine.expect(full, (self.tile.rows + self.tile.columns) * self.row_bytes)
+            if windows:
+                tap = right.get() * windows.dilations[1], down.get() * windows.dilations[0]
+                copy_engine.copy_windows(
+                    self.a, (first_channel + piece.get() * per_step, x, y, sample), tap, stage, full
+                )
+                down.set(down.get() + _count_on(right, _count_on(piece, 1, windows.steps_per_tap), windows.width))
+            else:
+                copy_engine.copy_box(self.a, top, step * per_step, stage, full)
+            copy_engine.copy_box(self.b, left, step * per_step, stage + self.tile.rows * self.row_bytes, full)
+        return (first_turn + (end - first)) % (2 * self._stages)
+
+    def _leave(self) -> None:
+        if self._is_split:
+            clusters.barrier()  # the one in `clusters.add_up`
 
     def _multiply(self, tile: Val, first_turn: Val, warp: Val) -> Val:
-        top, left = self._corner(tile)
+        (top, left), (first, last) = self._corner(tile), self._share()
         self.results.prefetch(top + warp * 16, left, self.tile.columns)
-        sums = [Var(constant(0, FLOAT32)) for _ in range(self.tile.columns // 2)]
-        end = first_turn + self.steps
+        sums = [Var(constant(0, INT32 if self.a.dtype == UINT8 else FLOAT32)) for _ in range(self.tile.columns // 2)]
+        end = first_turn + (last - first)
         for turn in loop(first_turn, end):
             stage, full, _, parity = self._ring(turn)
-            _wait(full, parity)
+            copy_engine.wait(full, parity)
             totals = [total.get() for total in sums]
             ptx.asm("wgmma.fence.sync.aligned;")
-            a, b = stage + warp // 4 * 64 * ROW_BYTES, stage + self.tile.rows * ROW_BYTES
-            for offset in range(0, ROW_BYTES, 32):
+            a, b = stage + warp // 4 * 64 * self.row_bytes, stage + self.tile.rows * self.row_bytes
+            for offset in range(0, self.row_bytes, STEP_BYTES):
                 totals = self._wgmma(a + offset, b + offset, totals)
             ptx.asm("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;")  # for the step before
             for total, value in zip(sums, totals, strict=True):
@@ -165,15 +205,25 @@ class WgmmaGemm:
                 self._release(turn - 1)
         totals = ptx.asm("wgmma.wait_group.sync.aligned 0;", updates=[total.get() for total in sums])
         self._release(end - 1)
-        self.results.store([totals[i : i + 4] for i in range(0, len(totals), 4)], top + warp * 16, left)
-        return end % (2 * self.tile.stages)
+        fragments = [totals[i : i + 4] for i in range(0, len(totals), 4)]
+        if self._is_split:
+            room = ptx.shared_memory() + (self._stages * self._stage_bytes + BARRIER_BYTES)
+            for column, group in clusters.add_up(fragments, warp, as_index(self.parts), room):
+                self.results.store(group, top + warp * 16, left + column)
+        else:
+            self.results.store(fragments, top + warp * 16, left)
+        return end % (2 * self._stages)
 
     def _wgmma(self, a: Val, b: Val, totals: list[Val]) -> list[Val]:
         dtype, count = self.a.dtype, len(totals)
-        name, shape = ptx.TYPE_NAMES[dtype], f"m64n{self.tile.columns}k{32 // dtype.itemsize}"
-        flags = "1, 1, 1" if dtype == FLOAT32 else "1, 1, 1, 0, 0"  # add to the sums; no negation, no transposition
-        text = f"wgmma.mma_async.sync.aligned.{shape}.f32.{name}.{name} {ptx.registers(0, count)}"
-        descriptors = [(address >> 4).to(INT64) | DESCRIPTOR for address in (a, b)]
+        if dtype == UINT8:
+            types, flags = "s32.u8.s8", "1"
+        else:  # add to the sums; no negation, no transposition
+            name = ptx.TYPE_NAMES[dtype]
+            types, flags = f"f32.{name}.{name}", "1, 1, 1" if dtype == FLOAT32 else "1, 1, 1, 0, 0"
+        shape = f"m64n{self.tile.columns}k{STEP_BYTES // dtype.itemsize}"
+        text = f"wgmma.mma_async.sync.aligned.{shape}.{types} {ptx.registers(0, count)}"
+        descriptors = [matrix_descriptor(address, self.row_bytes) for address in (a, b)]
         return ptx.asm(f"{text}, ${count}, ${count + 1}, {flags};", *descriptors, updates=totals)
 
     def _release(self, turn: Val) -> None:
@@ -181,19 +231,14 @@ class WgmmaGemm:
             ptx.asm("mbarrier.arrive.shared::cta.b64 _, [$0];", self._ring(turn)[2])
 
 
-def _wait(barrier: Val, parity: Val) -> None:
-    text = "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra AGAIN; }"
-    ptx.asm(text, barrier, parity)
+def matrix_descriptor(address: Val, row_bytes: int) -> Val:
+    """Of a matrix in shared memory, swizzled as the copy engine leaves it. Its fields count 16 bytes."""
+    fields = SWIZZLES[row_bytes] << 62 | 8 * row_bytes // 16 << 32 | 1 << 16
+    return (address >> 4 & 0x3FFF).to(INT64) | constant(fields - (fields >> 63 << 64), INT64)
 
 
-def _copy_box(tensor_map: Pointer, row: Val, to: Val, column: Val, barrier: Val) -> None:
-    text = COPY.format("2d.shared::cluster.global") + "[$1, {$2, $3}], [$4];"
-    ptx.asm(text, to, tensor_map.address, column, row, barrier)
-
-
-def _copy_windows(
-    tensor_map: Pointer, corner: tuple[Val, ...], tap: tuple[Val, ...], to: Val, channel: Val, barrier: Val
-) -> None:
-    """One tap of a tile's windows, from the first one's corner on."""
-    text = COPY.format("4d.shared::cluster.global.im2col") + "[$1, {$2, $3, $4, $5}], [$6], {$7, $8};"
-    ptx.asm(text, to, tensor_map.address, channel, *corner, barrier, *(distance.to(ptx.INT16) for distance in tap))
+def _count_on(digit: Var, carry: Index, base: Index) -> Val:
+    """Add a carry to one digit of a counter, and give the next carry."""
+    value = digit.get() + carry
+    digit.set(select(value < base, value, 0))
+    return (~(value < base)).to(INT32)

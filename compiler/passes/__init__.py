@@ -11,6 +11,7 @@ from compiler.passes.fold_batch_norm import fold_batch_norm
 from compiler.passes.fuse_attention import fuse_attention
 from compiler.passes.fuse_epilogues import fuse_epilogues
 from compiler.passes.fuse_maps import fuse_elementwise, fuse_reductions
+from compiler.passes.fuse_vector_products import fuse_vector_products
 from compiler.passes.integer_products import fuse_dequantisation, quantise
 from compiler.passes.join_in_place import join_in_place
 from compiler.passes.map_before_joining import map_before_joining
@@ -43,6 +44,7 @@ PASSES = [
     Pass("fuse_reductions", fuse_reductions),
     Pass("merge_siblings", merge_siblings),
     Pass("choose_precision", choose_precision, required=True),
+    Pass("fuse_vector_products", fuse_vector_products),
     Pass("join_in_place", join_in_place),
     Pass("choose_layouts", choose_layouts, required=True),
 ]

@@ -11,6 +11,8 @@ from compiler.graph.graph import Graph, Node, merge_origins
 from compiler.graph.primitives import Conv, Map, MatMul, Pool
 from compiler.target import Target
 
+STORED = (FLOAT32, LEVELS, UINT8, np.dtype(np.int8))  # what a layer's kernel can write
+
 
 def fuse_epilogues(graph: Graph, target: Target) -> None:
     sole_reader, moved = graph.sole_readers(), set()
@@ -18,14 +20,10 @@ def fuse_epilogues(graph: Graph, target: Target) -> None:
         reader = sole_reader.get(layer.output)
         if not (isinstance(layer.op, MatMul | Conv | Pool) and reader and isinstance(reader.op, Map)):
             continue
-        if not reader.op.axes and reader.op.space == layer.output.shape and _can_store(reader.op.formula, target):
+        if not reader.op.axes and reader.op.space == layer.output.shape and reader.op.formula.dtype in STORED:
             _take_over(layer, reader, reader.op.formula)
             moved.add(layer)
     graph.remove(moved)
-
-
-def _can_store(formula: Formula, target: Target) -> bool:
-    return formula.dtype == FLOAT32 or (target.name == "cpu" and formula.dtype in (LEVELS, UINT8, np.int8))
 
 
 def _take_over(layer: Node, reader: Node, formula: Formula) -> None:

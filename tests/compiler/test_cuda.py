@@ -47,8 +47,9 @@ def compile_for(tmp_path, monkeypatch, own_cache):
 @pytest.mark.parametrize(
     ("arch", "precision", "instructions"),
     [
-        ("sm_90a", "fp16", ["wgmma.mma_async", "im2col", "m16n8k16.row.col.f32.f16"]),
-        ("sm_90a", "fp32", ["k8.f32.tf32.tf32", "m16n8k8.row.col.f32.tf32"]),
+        ("sm_90a", "fp16", ["wgmma.mma_async", "im2col", "griddepcontrol.wait"]),
+        ("sm_90a", "fp32", ["k8.f32.tf32.tf32"]),
+        ("sm_86", "fp32", ["m16n8k8.row.col.f32.tf32"]),
         ("sm_80", "bf16", ["m16n8k16.row.col.f32.bf16"]),
         ("sm_120", "fp16", ["m16n8k16.row.col.f32.f16"]),
     ],
@@ -103,14 +104,28 @@ LARGE_BLOCK = (
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("tile", tiles.WGMMA_TILES + tiles.MMA_TILES, ids=str)
-def test_every_tile(tmp_path, monkeypatch, own_cache, tile, precision):
-    if tile in tiles.WGMMA_TILES:
-        monkeypatch.setattr(tiles, "choose_wgmma", lambda *shape: tile)
-    else:
-        monkeypatch.setattr(tiles, "choose_mma", lambda *shape: tile)
-        monkeypatch.setattr("compiler.cuda.schedule.TargetSchedule._has_wgmma", lambda *_: False)
+@pytest.mark.parametrize("tile", tiles.MMA_TILES, ids=str)
+def test_every_mma_tile(tmp_path, monkeypatch, own_cache, tile, precision):
+    monkeypatch.setattr(tiles, "choose_mma", lambda *shape: tile)
+    monkeypatch.setattr("compiler.cuda.schedule.TargetSchedule._wgmma_type", lambda *_: None)
     Checker(tmp_path, {"target": "cuda"})(*LARGE_BLOCK, precision=precision)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("tile", tiles.WGMMA_TILES, ids=str)
+def test_every_wgmma_tile(tmp_path, monkeypatch, own_cache, tile, precision):
+    monkeypatch.setattr(tiles, "rank_wgmma", lambda *shape: [(tile, 1)])
+    Checker(tmp_path, {"target": "cuda"})(*LARGE_BLOCK, precision=precision)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("parts", [2, 4, 8])
+@pytest.mark.parametrize("tile", tiles.SPLIT_TILES, ids=str)
+def test_every_shared_tile(tmp_path, monkeypatch, own_cache, tile, parts):
+    monkeypatch.setattr(tiles, "rank_wgmma", lambda *shape: [(tile, parts)])
+    body = "a = Conv<pads=[1,1,1,1]>(x, w, b) y = Add(a, x)"
+    Checker(tmp_path, {"target": "cuda"})(body, {"x": (1, 136, 9, 15)}, {"w": (136, 136, 3, 3), "b": (136,)})
 
 
 @pytest.mark.gpu

@@ -59,6 +59,10 @@ CONVOLUTIONS = {
     "same lower": ('auto_pad="SAME_LOWER", strides=[2,2]', (1, 32, 10, 9), (8, 32, 3, 2)),
     "one pixel": ("pads=[1,1,1,1]", (1, 64, 1, 1), (10, 64, 3, 3)),
     "groups": ("group=4, pads=[1,1,1,1]", (2, 32, 8, 8), (24, 8, 3, 3)),
+    "many small groups": ("group=32, pads=[1,1,1,1], strides=[2,2]", (2, 128, 9, 9), (128, 4, 3, 3)),
+    "groups of six": ("group=32, pads=[1,1,1,1]", (1, 192, 7, 7), (192, 6, 3, 3)),
+    "16 channels": ("pads=[1,1,1,1]", (1, 16, 33, 35), (16, 16, 3, 3)),
+    "thin": ("pads=[1,1,1,1]", (2, 3, 13, 15), (4, 3, 3, 3)),
     "odd groups": ("group=3", (2, 9, 8, 8), (15, 3, 3, 3)),
     "multiplier": ("group=5", (1, 5, 6, 6), (10, 1, 3, 3)),
     "depthwise": ("group=48, pads=[1,1,1,1]", (2, 48, 9, 70), (48, 1, 3, 3)),
@@ -122,6 +126,12 @@ ATTENTIONS = [
 @pytest.mark.parametrize("shape", ATTENTIONS, ids=str)
 def test_attention(check, shape, precision):
     check(*attention(**shape), precision=precision)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_attention_under_a_constant_causal_mask(check, precision):
+    body, inputs, constants = attention(queries=200, keys=200, mask="causal")
+    check(body, inputs, {"mask": inputs.pop("mask")} | constants, precision=precision)
 
 
 BLOCK = (

@@ -73,7 +73,12 @@ def test_a_residual_block_is_one_kernel(check):
 @pytest.mark.parametrize("switch", [*(each.name for each in PASSES if not each.required), "reuse_memory"])
 def test_the_answer_is_the_same_with_a_pass_off(cpu, switch):
     changed = cpu(*BLOCK, options={switch: False}).fingerprint != cpu(*BLOCK).fingerprint
-    assert changed or switch in ("fuse_attention", "fuse_dequantisation", *BRANCHED)  # those need other models
+    assert changed or switch in (
+        "fuse_attention",
+        "fuse_dequantisation",
+        "fuse_vector_products",
+        *BRANCHED,
+    )  # those need other models
 
 
 @pytest.mark.parametrize("inner", ["conv", "norm", "sum", "active"])

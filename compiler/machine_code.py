@@ -1,0 +1,77 @@
+"""Each kernel's machine code: from the cache, or built on as many cores as are free."""
+
+import io
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from compiler.cache import Cache, digest, toolchain
+from compiler.codegen.kernel import Address, Kernel
+from compiler.codegen.schedule import schedule_for
+from compiler.graph.view import View
+from compiler.locks import machine_lock
+from compiler.target import Target
+
+NOT_KERNEL_SOURCE = ("importer/", "passes/")  # no kernel imports these, so editing them keeps the machine code
+KERNELS_PER_PROCESS = 6  # fewer do not pay for starting numba
+
+
+def machine_code(kernels: Iterable[Kernel], target: Target, cache: Cache) -> dict[str, bytes]:
+    """By each kernel's repr."""
+    distinct = {repr(kernel): kernel for kernel in kernels}
+    tools = toolchain(target.name, NOT_KERNEL_SOURCE)
+    names = {text: "kernel-" + digest(tools, target.arch, target.features, text) for text in distinct}
+    missing = [(names[text], kernel) for text, kernel in distinct.items() if not cache.find(names[text])]
+    _build_in_parallel(missing, target)
+    # What those processes left, for whatever reason, is built here, where its error reaches the caller.
+    return {text: _cached_or_built(names[text], kernel, target, cache) for text, kernel in distinct.items()}
+
+
+def _cached_or_built(name: str, kernel: Kernel, target: Target, cache: Cache) -> bytes:
+    if (code := cache.read(name)) is None:
+        code = schedule_for(target).build(kernel)
+        cache.write(name, code)
+    return code
+
+
+def _build_in_parallel(kernels: list[tuple[str, Kernel]], target: Target) -> None:
+    """Not with multiprocessing, which would run the caller's script again or fork its threads."""
+    with ExitStack() as stack:
+        count = 0
+        for core in range(os.cpu_count() or 1):
+            if count < len(kernels) // KERNELS_PER_PROCESS:
+                with suppress(Timeout):  # another compilation has that core
+                    stack.enter_context(machine_lock(f"core-{core}").acquire(blocking=False))
+                    count += 1
+        path = os.pathsep.join([str(Path(__file__).parent.parent), *sys.path])
+        for number in range(count if count > 1 else 0):
+            command, environment = [sys.executable, "-P", "-m", __name__], os.environ | {"PYTHONPATH": path}
+            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
+            assert process.stdin
+            _WithoutData(job := io.BytesIO()).dump((target, kernels[number::count]))
+            process.stdin.write(job.getvalue())
+            process.stdin.close()
+
+
+class _WithoutData(pickle.Pickler):
+    """Only an address's type shapes the code."""
+
+    def reducer_override(self, part: Any) -> Any:
+        return (Address, (View.dense((), part.dtype),)) if isinstance(part, Address) else NotImplemented
+
+
+def _main(job: bytes) -> None:
+    target, kernels = pickle.loads(job)
+    for name, kernel in kernels:
+        _cached_or_built(name, kernel, target, Cache())
+
+
+if __name__ == "__main__":
+    _main(sys.stdin.buffer.read())

@@ -1,0 +1,99 @@
+"""On a GPU, turns the product of one row and constant weights into a reduction for each column.
+
+That fills the card where a tile would leave most of it idle, and the maps that read slices of the product, such as a
+recurrence's gates, do their own reductions: the product then needs no kernel. Assumes that precisions are chosen.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from compiler.dtypes import FLOAT32, FLOATS
+from compiler.graph.formula import Formula, Term
+from compiler.graph.graph import Graph, Node, Value, merge_origins
+from compiler.graph.primitives import Expand, Map, MatMul, Primitive, Reshape, Shape, Slice
+from compiler.target import Target
+
+MAX_SLICES = 4
+
+
+def fuse_vector_products(graph: Graph, target: Target) -> None:
+    if target.name == "cpu":
+        return
+    readers, instead = graph.readers(), dict[Node, list[Node]]()
+    for product in filter(_is_vector_product, graph.nodes):
+        output = product.output
+        starts = {node.output: node.op.starts[-1] for node in readers[output] if node and _is_run(node.op)}
+        users = {user for part in starts for user in readers[part]}
+        maps = [user for user in users if user and user not in instead and _reads_whole(user, starts)]
+        if len(starts) == len(readers[output]) <= MAX_SLICES and len(maps) == len(users):
+            instead |= {node: [] for node in (product, *readers[output]) if node}
+            instead |= {node: _with_reductions(node, product, starts) for node in maps}
+        else:
+            copy = Node(Map(Formula.copy(output.dtype), output.shape), [output], output, product.origins)
+            instead[product] = _with_reductions(copy, product, {output: 0})
+    graph.nodes = [new for node in graph.nodes for new in instead.get(node, [node])]
+
+
+def _is_vector_product(node: Node) -> bool:
+    if not isinstance(node.op, MatMul):
+        return False
+    row, weights = node.inputs
+    is_matrix = weights.data is not None and weights.rank == 2 and weights.dtype in FLOATS
+    return is_matrix and row.data is None and row.dtype in FLOATS and 1 < row.size == row.shape[-1]
+
+
+def _is_run(op: Primitive) -> bool:
+    return isinstance(op, Slice) and op.steps[-1] == 1
+
+
+def _reads_whole(node: Node, parts: dict[Value, int]) -> bool:
+    shapes = {value.shape for value in node.inputs if value in parts}
+    return isinstance(node.op, Map) and not node.op.axes and shapes == {node.op.space}
+
+
+def _with_reductions(reader: Node, product: Node, starts: dict[Value, int]) -> list[Node]:
+    """`reader` is a map. Those of its inputs that are in `starts` are the product's columns from there on."""
+    assert isinstance(reader.op, Map)
+    formula, shape, (row, weights) = reader.op.formula, reader.op.space, product.inputs
+    assert weights.data is not None
+    nodes: list[Node] = []
+
+    def view(op: Primitive, value: Value, shape: Shape) -> Value:
+        nodes.append(Node(op, [value], Value(shape, value.dtype), reader.origins))
+        return nodes[-1].output
+
+    def column(value: Value, start: int | None = None) -> Value:
+        """With an axis to reduce along, after any cut to the reader's columns."""
+        whole = product.output.shape
+        if value.data is not None:
+            data = value.data if start is None else np.broadcast_to(value.data, whole)[..., start : start + shape[-1]]
+            return Value.of(data[..., None])
+        if start is not None:
+            cut = Slice((*[0] * (len(whole) - 1), start), (1,) * len(whole))
+            value = view(cut, view(Expand(), value, whole), shape)
+        return view(Reshape(), value, (*value.shape, 1))
+
+    groups = [
+        [Value.of(weights.data[:, starts[x] :][:, : shape[-1]].T), *(column(y, starts[x]) for y in product.extras)]
+        if x in starts
+        else [column(x)]
+        for x in reader.inputs
+    ]
+    inputs = [view(Reshape(), row, (row.size,)), *(value for group in groups for value in group)]
+
+    def fused(*terms: Term) -> Term:
+        term_of = dict(zip(inputs, terms, strict=True))
+
+        def operand(value: Value, group: Sequence[Value]) -> Term:
+            first, *extras = (term_of[each] for each in group)
+            ending = product.epilogue or Formula.copy(FLOAT32)
+            return ending((terms[0] * first).reduce("add"), *extras) if value in starts else first
+
+        return formula(*map(operand, reader.inputs, groups))
+
+    op = Map(Formula.trace(fused, [value.dtype for value in inputs]), (*shape, row.size), (len(shape),))
+    result = replace(reader.output, shape=(*shape, 1), name="", parts=reader.output.parts or [reader.output])
+    origins = merge_origins(reader, product)
+    return [*nodes, Node(op, inputs, result, origins), Node(Reshape(), [result], reader.output, origins)]
