@@ -2,13 +2,11 @@
 
 import faulthandler
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from filelock import FileLock
+from compiler.locks import gpu_lock
 
 QUIET_CORES = 2
 LONGEST_SECONDS = 90  # a process that holds the GPU longer has hung, and would stop all others
@@ -18,7 +16,7 @@ class GpuLock:
     """Making one moves this thread, and whatever it starts, off the quiet cores."""
 
     def __init__(self) -> None:
-        self._file = FileLock(Path(tempfile.gettempdir()) / "pacebot-gpu-0.lock")  # the compiler's, while it tunes
+        self._file = gpu_lock(0)  # the compiler holds it too, while it tunes
         cores = sorted(os.sched_getaffinity(0))
         self._quiet, self._busy = cores[:QUIET_CORES], cores[QUIET_CORES:] or cores
         os.sched_setaffinity(0, self._busy)

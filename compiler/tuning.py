@@ -35,9 +35,8 @@ def tune(executable: Executable, layers: Sequence[Candidates], request: Request,
                 cache.write(name, b"%d" % totals[name].argmin())
     chosen = {name: int(cache.read(name) or 0) for name in choices}
     steps = tuple(candidates[chosen.get(name, 0)] for name, candidates in zip(names, layers, strict=True))
-    return replace(
-        executable, steps=steps, code={step.code: executable.code[step.code] for step in steps}, choices=chosen
-    )
+    code = {step.code: executable.code[step.code] for step in steps}
+    return replace(executable, steps=steps, code=code, choices=chosen)
 
 
 def time_candidates(
@@ -46,10 +45,8 @@ def time_candidates(
     """Each candidate's seconds. The model runs once with each layer's first, then with each one's second, and so on."""
     rounds = max(map(len, layers))
     steps = tuple(candidates[turn % len(candidates)] for turn in range(rounds) for candidates in layers)
-    runtime = Runtime(
-        replace(executable, steps=steps), fresh_weights(executable, cache), request.target, request.device
-    )
-    runtime.time_steps()
+    weights = fresh_weights(executable, cache)
+    runtime = Runtime(replace(executable, steps=steps), weights, request.target, request.device)
     with gpu_lock(request.device):
         seconds = np.median([runtime.time_steps() for _ in range(RUNS)], axis=0).reshape(rounds, -1)
     return [seconds[: len(candidates), position] for position, candidates in enumerate(layers)]

@@ -27,9 +27,7 @@ class Pad:
     output: Pointer
 
     def run(self, job: Val) -> None:
-        *outer, first = (
-            at - start for at, start in zip(unravel(job * self.lanes, self.shape), self.starts, strict=True)
-        )
+        *outer, first = map(Val.__sub__, unravel(job * self.lanes, self.shape), self.starts)
         values = []
         for lane in range(self.lanes):
             at = [*outer, first + lane]

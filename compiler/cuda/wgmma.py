@@ -172,9 +172,8 @@ class WgmmaGemm:
             copy_engine.expect(full, (self.tile.rows + self.tile.columns) * self.row_bytes)
             if windows:
                 tap = right.get() * windows.dilations[1], down.get() * windows.dilations[0]
-                copy_engine.copy_windows(
-                    self.a, (first_channel + piece.get() * per_step, x, y, sample), tap, stage, full
-                )
+                channel = first_channel + piece.get() * per_step
+                copy_engine.copy_windows(self.a, (channel, x, y, sample), tap, stage, full)
                 down.set(down.get() + _count_on(right, _count_on(piece, 1, windows.steps_per_tap), windows.width))
             else:
                 copy_engine.copy_box(self.a, top, step * per_step, stage, full)

@@ -67,10 +67,8 @@ def wgmma_kernels(operands: Operands, results: Callable[[int], Results], process
     row_bytes = _row_bytes(channels * a.dtype.itemsize, taps)
     per_step, group = row_bytes // a.dtype.itemsize, GROUP if columns > GROUP // 2 else GROUP // 2
     packed = zero_padded(zero_padded(operands.weights, -1, per_step), 0, group)
-    packed = packed[shuffled(np.arange(len(packed)), group)].astype(
-        np.int8 if a.dtype == UINT8 else a.dtype, copy=False
-    )
-    b = View.of(np.ascontiguousarray(packed).reshape(len(packed), -1))
+    packed = packed[shuffled(np.arange(len(packed)), group)].reshape(len(packed), -1)
+    b = View.of(np.ascontiguousarray(packed, np.int8 if a.dtype == UINT8 else a.dtype))
     rows = a.shape[0] * math.prod(operands.stops)
     work = tiles.Work(rows, columns, operands.groups, b.shape[1] // per_step, row_bytes)
     image, windows = _tiling(a), None
@@ -78,7 +76,10 @@ def wgmma_kernels(operands: Operands, results: Callable[[int], Results], process
         lower, upper = _corners(a.shape, window, operands.stops)
         image = replace(image, lower_corner=lower[::-1], upper_corner=upper[::-1], steps=window.strides[::-1])
         windows = Windows(
-            *map(sizes, (operands.stops, window.strides, window.pads, window.dilations)),
+            stops=sizes(operands.stops),
+            strides=sizes(window.strides),
+            pads=sizes(window.pads),
+            dilations=sizes(window.dilations),
             width=Size(window.sizes[1]),
             steps_per_tap=Size(work.steps // taps),
             group_columns=Size(columns // operands.groups),

@@ -24,7 +24,11 @@ def fuse_vector_products(graph: Graph, target: Target) -> None:
     readers, instead = graph.readers(), dict[Node, list[Node]]()
     for product in filter(_is_vector_product, graph.nodes):
         output = product.output
-        starts = {node.output: node.op.starts[-1] for node in readers[output] if node and _is_run(node.op)}
+        starts = {
+            node.output: node.op.starts[-1]
+            for node in readers[output]
+            if node and isinstance(node.op, Slice) and node.op.steps[-1] == 1
+        }
         users = {user for part in starts for user in readers[part]}
         maps = [user for user in users if user and user not in instead and _reads_whole(user, starts)]
         if len(starts) == len(readers[output]) <= MAX_SLICES and len(maps) == len(users):
@@ -42,10 +46,6 @@ def _is_vector_product(node: Node) -> bool:
     row, weights = node.inputs
     is_matrix = weights.data is not None and weights.rank == 2 and weights.dtype in FLOATS
     return is_matrix and row.data is None and row.dtype in FLOATS and 1 < row.size == row.shape[-1]
-
-
-def _is_run(op: Primitive) -> bool:
-    return isinstance(op, Slice) and op.steps[-1] == 1
 
 
 def _reads_whole(node: Node, parts: dict[Value, int]) -> bool:
