@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from bot.catalogue import catalogue
-from bot.plan import row_gate
+from bot.plan import own_tolerance, row_gate
 from bot.result import Result, Row
 from bot.settings import RowTable, SettingsFile
 from runners.accuracy import default_tolerance
-from runners.zoo import ROWS
 
 LOOSEST_DEFAULT = default_tolerance("int8", "cpu")
 
@@ -27,10 +26,8 @@ def _row(row: Row, table: RowTable | None, gate: SettingsFile) -> Row:
 def _tolerance(row: Row, table: RowTable | None) -> float | None:
     if table is None:  # new to the gate
         return row.gate.tolerance
-    if table.tolerance is not None:
-        return table.tolerance
     is_unchanged = row.head.model_sha256 is None and row.base.definition == row.head.definition
-    if table.zoo and is_unchanged and row.precision == ROWS[table.zoo].precision:
-        return ROWS[table.zoo].tolerance(row.target)
+    if (own := own_tolerance(table, is_unchanged, row.precision, row.target)) is not None:
+        return own
     # Which default applies depends on the model's file, which only the measuring job has seen.
     return LOOSEST_DEFAULT if row.gate.tolerance is None else min(row.gate.tolerance, LOOSEST_DEFAULT)

@@ -112,12 +112,16 @@ def define(table: RowTable, options: Options) -> Definition:
 
 def tolerance(judged: Definition, measured: Definition, target: Target, stored: str = "fp32") -> float:
     """`stored` is the precision of the model's file, on which fp32 cannot improve."""
-    table = judged.table
-    if table.tolerance is not None:
-        return table.tolerance
-    if table.zoo and table.zoo == measured.table.zoo and measured.precision == ROWS[table.zoo].precision:
+    own = own_tolerance(judged.table, judged.table.zoo == measured.table.zoo, measured.precision, target)
+    precision = stored if measured.precision == "fp32" else measured.precision
+    return default_tolerance(precision, target) if own is None else own
+
+
+def own_tolerance(table: RowTable, is_same_model: bool, precision: str, target: str) -> float | None:
+    """The one that the row sets, or else the zoo's while its model runs as the zoo has it. None leaves a default."""
+    if table.tolerance is None and table.zoo and is_same_model and precision == ROWS[table.zoo].precision:
         return ROWS[table.zoo].tolerance(target)
-    return default_tolerance(stored if measured.precision == "fp32" else measured.precision, target)
+    return table.tolerance
 
 
 def _reference(judged: RowTable, measured: RowTable) -> Reference:

@@ -1,6 +1,8 @@
 """From a row's definition on one side to its model file, and to the job that a worker is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bot.bench import Bench
@@ -15,28 +17,34 @@ from runners.sides import AdapterRow, Job
 
 def find_model(bench: Bench, plan: RowPlan, side: str, models: ModelWorker) -> Model:
     """Build, download or locate it. A missing or broken file is a UserError."""
-    definition = plan.definitions[side]
-    table, batch = definition.table, definition.batch or 1
+    table = plan.definitions[side].table
+    source = model_source(plan.definitions[side], partial(_file, bench, plan, side))
     if table.zoo:
-        return models.inspect(ModelSource(batch, zoo=table.zoo))
-    path = download(table.url, table.sha256) if table.url and table.sha256 else _file(bench, plan, side, table.model)
-    source = ModelSource(
-        batch,
-        path=path,
-        is_onnx=plan.reference is Reference.ONNXRUNTIME or str(table.model).lower().endswith(".onnx"),
-        input_shapes=table.input_shapes,
-        inputs=_file(bench, plan, side, table.inputs) if table.inputs else None,
-        constants=table.constants,
-    )
-    try:
         return models.inspect(source)
+    is_onnx = plan.reference is Reference.ONNXRUNTIME or str(table.model).lower().endswith(".onnx")
+    try:
+        return models.inspect(replace(source, is_onnx=is_onnx))
     except WorkerError as error:
         cause = bench.workspace.plain(str(error).removeprefix("ValueError: "))
         raise UserError(f"Row '{plan.name}': {cause}") from error
 
 
-def _file(bench: Bench, plan: RowPlan, side: str, name: str | None) -> Path:
-    path = bench.workspace.locate(side, str(name))
+def model_source(definition: Definition, locate: Callable[[str], Path]) -> ModelSource:
+    """`locate` finds a file that the row names."""
+    table, batch = definition.table, definition.batch or 1
+    if table.zoo:
+        return ModelSource(batch, zoo=table.zoo)
+    return ModelSource(
+        batch,
+        path=download(table.url, table.sha256) if table.url and table.sha256 else locate(str(table.model)),
+        input_shapes=table.input_shapes,
+        inputs=locate(table.inputs) if table.inputs else None,
+        constants=table.constants,
+    )
+
+
+def _file(bench: Bench, plan: RowPlan, side: str, name: str) -> Path:
+    path = bench.workspace.locate(side, name)
     if path is None:
         raise UserError(
             f"Row '{plan.name}': the {side} has no file '{name}'. "

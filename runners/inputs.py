@@ -20,13 +20,17 @@ _CARRIERS = frozenset(
 
 
 def input_shapes(
-    model: Path, batch: int, given: Mapping[str, Sequence[int]], origins: Mapping[str, str] | None = None
+    model: Path,
+    batch: int,
+    given: Mapping[str, Sequence[int]],
+    origins: Mapping[str, str] | None = None,
+    loaded: ir.Model | None = None,
 ) -> dict[str, tuple[int, ...]]:
     """Every input's shape: as `given`, or else as declared, with a symbolic leading dimension set to `batch`.
 
-    `origins` says where a given shape is from, if not from the setting.
+    `origins` says where a given shape is from, if not from the setting. `loaded` saves parsing the file again.
     """
-    inputs = graph_inputs(model)
+    inputs = graph_inputs(loaded or load_model(model))
     for name in given:
         if name not in inputs:
             raise ValueError(
@@ -49,12 +53,12 @@ def input_shapes(
 
 def generate_inputs(model: Path, shapes: Mapping[str, Sequence[int]], seed: int) -> dict[str, np.ndarray]:
     """One input set. Floats are standard normal, masks are ones, and indices stay within the tables they index."""
-    random = np.random.default_rng(seed)
-    return {name: _generate(value, tuple(shapes[name]), random) for name, value in graph_inputs(model).items()}
+    random, inputs = np.random.default_rng(seed), graph_inputs(load_model(model))
+    return {name: _generate(value, tuple(shapes[name]), random) for name, value in inputs.items()}
 
 
-def graph_inputs(model: Path) -> dict[str, ir.Value]:
-    return {str(value.name): value for value in load_model(model).graph.inputs if not value.is_initializer()}
+def graph_inputs(model: ir.Model) -> dict[str, ir.Value]:
+    return {str(value.name): value for value in model.graph.inputs if not value.is_initializer()}
 
 
 def _dimensions(shape: ir.Shape) -> list[int | None]:

@@ -40,18 +40,18 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
         yield from function.subgraphs()
 
 
-def stored_precision(path: Path) -> str:
+def stored_precision(model: ir.Model) -> str:
     """The coarsest in which the file itself computes."""
-    nodes = [node for graph in graphs(load_model(path)) for node in graph]
+    nodes = [node for graph in graphs(model) for node in graph]
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
     if any(node.op_type in _QUANTISERS for node in nodes):
         return "int8"
     return "bf16" if ir.DataType.BFLOAT16 in types else "fp16" if ir.DataType.FLOAT16 in types else "fp32"
 
 
-def external_data(path: Path) -> list[Path]:
-    """The other files that hold the model's weights."""
-    model, folder = load_model(path), path.parent.resolve()
+def external_data(path: Path, loaded: ir.Model | None = None) -> list[Path]:
+    """The other files that hold the model's weights. `loaded` saves parsing the file again."""
+    model, folder = loaded or load_model(path), path.parent.resolve()
     tensors = [value.const_value for graph in graphs(model) for value in graph.initializers.values()]
     tensors += [each.value for graph in graphs(model) for node in graph for each in node.attributes.values()]
     files = sorted({Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)})

@@ -32,14 +32,20 @@ class Models:
             path, shapes = row.model(cache_root() / "zoo"), row.input_shapes(source["batch"])
             size = sum(file.stat().st_size for file in path.parent.glob("model.*"))
             return {"path": str(path), "digest": row.definition, "size": size, "input_shapes": shapes}
-        from runners.model_file import external_data, stored_precision
-
         path = Path(source["path"])
-        shapes = _shapes(source)
-        files = [path, *(external_data(path) if source["is_onnx"] else [])]
+        if source["is_onnx"]:
+            from runners.inputs import graph_inputs, input_shapes
+            from runners.model_file import external_data, load_model, stored_precision
+
+            model = load_model(path)
+            given, origins = _given_shapes(source, list(graph_inputs(model)))
+            shapes = input_shapes(path, source["batch"], given, origins, model)
+            files, precision = [path, *external_data(path, model)], stored_precision(model)
+        else:
+            shapes, files, precision = _given_shapes(source, None)[0], [path], "fp32"
         size = sum(file.stat().st_size for file in files)
-        found = {"path": str(path), "digest": _sha256(*files), "size": size, "input_shapes": shapes}
-        return found | ({"precision": stored_precision(path)} if source["is_onnx"] else {})
+        digest = _sha256(*files)
+        return {"path": str(path), "digest": digest, "size": size, "input_shapes": shapes, "precision": precision}
 
     def feeds(self, model: Json, with_reference: bool, sets: int) -> Json:
         stem = cache_root() / "references" / _key(model, with_reference, sets)
@@ -71,27 +77,15 @@ class Models:
         save_sets(path, [{name: values[name] for name in names}])
 
 
-def _shapes(source: Json) -> dict[str, tuple[int, ...]]:
+def _given_shapes(source: Json, names: list[str] | None) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
+    """The shapes that the row fixes, and where each of its arrays is from. `names` are the model's inputs, if known."""
     given = {name: tuple(shape) for name, shape in source["input_shapes"].items()}
     origins = {}
-    for name, array in _given_arrays(source).items():
+    for name, array in given_arrays(source["inputs"], source["constants"], names).items():
         origins[name] = "`constants`" if name in source["constants"] else source["inputs"]
         if given.setdefault(name, array.shape) != array.shape:
             raise ValueError(f"{origins[name]} and `input_shapes` give {name!r} different shapes. Drop one of them.")
-    if not source["is_onnx"]:
-        return given
-    from runners.inputs import input_shapes
-
-    return input_shapes(Path(source["path"]), source["batch"], given, origins)
-
-
-def _given_arrays(source: Json) -> Arrays:
-    names = None
-    if source["is_onnx"] and (source["inputs"] or source["constants"]):
-        from runners.inputs import graph_inputs
-
-        names = list(graph_inputs(Path(source["path"])))
-    return given_arrays(source["inputs"], source["constants"], names)
+    return given, origins
 
 
 def _sha256(*files: Path) -> str:
@@ -117,7 +111,7 @@ def _input_set(model: Json, seed: int) -> Arrays:
     source = model["source"]
     if source["zoo"]:
         return ROWS[source["zoo"]].inputs(source["batch"], seed)
-    given = _given_arrays(source)
+    given = given_arrays(source["inputs"], source["constants"], [*model["input_shapes"]] if source["is_onnx"] else None)
     if not source["is_onnx"]:
         return given
     from runners.inputs import generate_inputs

@@ -8,12 +8,11 @@ from typing import Any
 from bot.errors import UserError
 from bot.listing import project_root
 from bot.plan import Definition, Options, define, tolerance
-from bot.rowmodel import batch_size, input_shapes, takes_batch
+from bot.rowmodel import batch_size, input_shapes, model_source, takes_batch
 from bot.settings import RowTable, SettingsFile, read_settings
 from bot.suggest import did_you_mean
-from runners.download import download
 from runners.model_file import external_data
-from runners.models import Feeds, Model, ModelSource, model_worker
+from runners.models import Feeds, Model, model_worker
 from runners.sides import DEFAULT_ADAPTER
 from runners.worker import Arrays, OwnCheckoutOnly, load_sets
 from runners.zoo import ROWS
@@ -99,15 +98,8 @@ def find_case(name: str, choices: Choices, folder: Path) -> Case:
         }
     )
     definition = define(table, choices.options)
-    source = ModelSource(definition.batch or 1, zoo=table.zoo)
-    if not table.zoo:
-        source = replace(
-            source,
-            path=download(table.url, table.sha256) if table.url and table.sha256 else root / str(table.model),
-            input_shapes=table.input_shapes,
-            inputs=choices.inputs or (root / table.inputs if table.inputs else None),
-            constants=table.constants,
-        )
+    source = model_source(definition, root.joinpath)
+    source = replace(source, inputs=choices.inputs or source.inputs)
     with model_worker() as models:
         case = Case(definition, models.inspect(source), choices)
     if not takes_batch(input_shapes(definition, case.model), case.batch):
