@@ -136,13 +136,16 @@ def _with_environments(trees: dict[str, Tree], install: str, scratch: Path) -> d
     """Even if the pins agree: in a shared one, a command that installs the checkout would give both the same code."""
     pythons: dict[str, Path] = {}
     for side, tree in reversed(trees.items()):
+        checkout = tree.side.checkout
         try:
-            pythons[side] = make_environment(install, tree.side.checkout, scratch / f"{side}-environment")
+            pythons[side] = make_environment(install, checkout, scratch / f"{side}-environment")
         except SetupError:
-            differs = differing_pins(tree.side.checkout, trees[HEAD].side.checkout)
-            if not differs or holds_local_code(pythons[HEAD]):
+            if differing_pins(checkout, trees[HEAD].side.checkout) and not holds_local_code(pythons[HEAD]):
+                pythons[side] = pythons[HEAD]  # as when the head adds the file that the command reads
+            elif side == BASE and not (checkout / tree.side.adapter).is_file():  # the head is the first with Pacebot
+                pythons[side] = make_environment("true", checkout, scratch / "bare-environment")
+            else:
                 raise
-            pythons[side] = pythons[HEAD]  # as when the head adds the file that the command reads
     return {side: replace(tree, side=replace(tree.side, python=pythons[side])) for side, tree in trees.items()}
 
 

@@ -1,6 +1,7 @@
 """The untrusted job, in a real repository."""
 
 import sysconfig
+import venv
 
 import pytest
 
@@ -55,6 +56,18 @@ def test_each_side_has_its_own_dependencies_if_it_can(actions, project, old, fin
         fingerprints,
         unmeasured,
     )
+
+
+def test_a_base_from_before_pacebot_need_not_install(actions, project, monkeypatch):
+    project.commit()
+    project.write({"requirements.txt": "numpy", "mine.py": ""})
+    project.start_with(adapter(load="import mine"))
+    install = """cat requirements.txt; cd "$VIRTUAL_ENV"/lib/*/site-packages; mkdir mine-1.dist-info
+        echo '{"dir_info": {}}' > mine-1.dist-info/direct_url.json"""
+    monkeypatch.setattr(venv.EnvBuilder, "_setup_pip", lambda *_: None)  # which takes seconds
+    monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("purelib"))  # for NumPy
+    (made,) = measure(actions, project, install=install).rows
+    assert (made.speed, made.head.status) == ("new", "ran")
 
 
 def test_a_push_leaves_its_kernels_for_the_next_base(actions, project, tmp_path):
