@@ -16,7 +16,8 @@ def run_git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None)
     environment = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     try:
         return subprocess.run(
-            ["git", "-C", str(folder), *arguments],
+            # As git's answers are read, whatever the locale, so that a file's name can be handed back to it.
+            ["git", "-C", str(folder), *(each.encode("utf-8", "surrogateescape") for each in arguments)],
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -53,6 +53,7 @@ jobs:
     if: >-
       (!github.event.label || startsWith(github.event.label.name, 'pacebot-'))
       && (github.event.action != 'edited' || github.event.changes.base)
+      && github.event_name == 'pull_request'
     permissions:
       contents: read
       pull-requests: read
@@ -77,5 +78,5 @@ jobs:
       - uses: ./.pacebot-gate
         with:
           step: coverage
-          coverage-command: "scripts/test --cov --cov-report=xml"
-          coverage-file: "coverage.xml"
+          coverage-command: "scripts/test --cov --cov-report=lcov"
+          coverage-file: "coverage.lcov"

@@ -21,7 +21,13 @@ def read_lines(path: Path, tracked: Collection[str]) -> Lines:
     try:
         for paths, counts in _records(path.read_bytes()):
             found = True
-            if name := names.find(paths):
+            candidates = names.find(paths) if counts else []
+            if len(candidates) > 1:
+                raise UserError(
+                    f"{path} names {paths[-1]}, which may be {' or '.join(candidates[:3])}. "
+                    "Have the tool write paths from the repository's root; coverage.py does in LCOV."
+                )
+            for name in candidates:
                 for number, count in counts:  # a line comes again for each template, class or test that has it
                     lines[name][int(number)] = lines[name].get(int(number), False) or float(count) > 0
     except (ElementTree.ParseError, KeyError, LookupError, ValueError) as error:
@@ -70,12 +76,12 @@ class _Names:
             for end in _ends(name):
                 self._by_end[end].append(name)
 
-    def find(self, paths: list[str]) -> str | None:
-        """The longest end of a path that is tracked; or else the only tracked file that ends with a whole path."""
+    def find(self, paths: list[str]) -> list[str]:
+        """The longest tracked ends of the paths; or else the tracked files that end with a whole path."""
         paths = [posixpath.normpath(path.replace("\\", "/")) for path in paths]
-        if ends := [end for path in paths for end in _ends(path) if end in self._tracked]:
-            return max(ends, key=len)
-        return next((found[0] for path in paths if len(found := self._by_end.get(path, [])) == 1), None)
+        if ends := {end for path in paths for end in _ends(path) if end in self._tracked}:
+            return sorted(ends.difference(*(_ends(end)[1:] for end in ends)))
+        return sorted(next((self._by_end[path] for path in paths if path in self._by_end), []))
 
 
 def _ends(path: str) -> list[str]:

@@ -19,8 +19,8 @@ ACTION = f"test/pacebot@{'a' * 40}"
 OWN = Choices(
     "./",
     install="pip install --constraint constraints.txt .",
-    coverage_command="scripts/test --cov --cov-report=xml",
-    coverage_file="coverage.xml",
+    coverage_command="scripts/test --cov --cov-report=lcov",
+    coverage_file="coverage.lcov",
 )
 # GitHub's own actions need its servers. These do their part with git and a folder; each is its inputs and a script.
 STAND_INS = {

@@ -60,6 +60,13 @@ def test_a_bad_file_is_named(tmp_path, content, words):
         files.read_lines(tmp_path / "file", TRACKED)
 
 
+def test_a_name_that_two_source_folders_have_is_not_guessed(tmp_path):
+    (tmp_path / "file").write_text(COBERTURA.replace("<sources>", "<sources><source>/ci/lib</source>"))
+    assert list(files.read_lines(tmp_path / "file", TRACKED)) == ["src/pkg/a.py"]
+    with pytest.raises(UserError, match=r"names a\.py, which may be lib/a\.py or src/pkg/a\.py"):
+        files.read_lines(tmp_path / "file", [*TRACKED, "lib/a.py"])
+
+
 def test_coverage_py_on_a_branch_that_is_behind(project, tmp_path):
     def measure(kind):
         for arguments in (["run", "--source=.", "main.py"], [kind, "-o", tmp_path / kind]):
@@ -95,3 +102,11 @@ def test_coverage_py_on_a_branch_that_is_behind(project, tmp_path):
 
     resultfile.write(result(row(), base=Revision(base), head=Revision(head)), tmp_path / "result.json")
     assert done.stdout in project.pacebot("report", tmp_path / "result.json", "--coverage", tmp_path / "c.json").stdout
+
+
+def test_an_edited_files_name_need_not_fit_the_locale(project, monkeypatch):
+    project.commit({"é.py": "1\n", "lcov.info": "SF:é.py\nDA:1,0\nend_of_record"})
+    project.commit({"é.py": "2\n"})
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert "| `é.py` | 1 |" in project.pacebot("coverage", "lcov.info", "lcov.info", "HEAD^", "HEAD").stdout
