@@ -104,7 +104,7 @@ runs:
 
     - name: Download the results
       id: download
-      if: steps.receive.outputs.run
+      if: steps.receive.outputs.fetch == 'true'
       continue-on-error: true # the next step tells the pull request
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
@@ -123,6 +123,7 @@ runs:
         PACEBOT_INPUT_FOLDER: ${{ runner.temp }}/pacebot-results
         PACEBOT_INPUT_STEP: report
         PACEBOT_INPUT_ID: ${{ inputs.id }}
+        PACEBOT_INPUT_FETCH: ${{ steps.receive.outputs.fetch }}
         PACEBOT_INPUT_DOWNLOAD: ${{ steps.download.outcome }}
         PACEBOT_INPUT_RUN: ${{ steps.receive.outputs.run }}
         PACEBOT_INPUT_COMMIT: ${{ steps.receive.outputs.commit }}

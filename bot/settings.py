@@ -1,5 +1,6 @@
 """pacebot.toml: its keys, and reading it with one clear message for whatever is wrong."""
 
+import re
 import reprlib
 import tomllib
 from collections import Counter
@@ -53,6 +54,12 @@ def _zoo_name(name: str) -> str:
     return name
 
 
+def _one_glob(pattern: str) -> str:
+    if re.search(r"\{.*,.*\}|,\s", pattern):  # it would match nothing, and every pull request would be skipped
+        raise ValueError(f"{pattern!r} holds several patterns. Give each as its own item of the list")
+    return pattern
+
+
 Share = Annotated[float, BeforeValidator(parse_share)]
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 NOT_BOOLEAN = BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)  # or true would be 1
@@ -84,7 +91,7 @@ class GitHubTable(Table):
     """Which pull requests the action measures, and when there is a comment."""
 
     opt_in: bool = False
-    paths: tuple[Text, ...] = ()
+    paths: tuple[Annotated[Text, AfterValidator(_one_glob)], ...] = ()
     quiet: bool = False
 
 
@@ -161,7 +168,9 @@ def parse_settings(content: bytes, label: str = FILE_NAME) -> SettingsFile:
     except RecursionError:
         raise UserError(f"{label} nests values too deeply: the limit is about 250 levels. Flatten them.") from None
     except ValueError as error:
-        raise UserError(f"{label} is not valid TOML: {error}. Correct it there.") from None
+        raise UserError(
+            f"{label} is not valid TOML: {error}{_faulty_line(content, error)}. Correct it there."
+        ) from None
     try:
         return SettingsFile.model_validate(document)
     except ValidationError as error:
@@ -169,6 +178,13 @@ def parse_settings(content: bytes, label: str = FILE_NAME) -> SettingsFile:
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         message = f"{label}: {_describe(first, document)}"
         raise UserError(message if message.endswith((".", "?")) else f"{message}.") from None
+
+
+def _faulty_line(content: bytes, error: ValueError) -> str:
+    """With escapes, since the cause may be invisible, as a pasted no-break space is."""
+    found = re.search(r"\(at line (\d+)", str(error))
+    lines = content.decode("utf-8-sig").replace("\r\n", "\n").split("\n")
+    return f" in {lines[int(found[1]) - 1][:100]!r}" if found else ""
 
 
 def _describe(error: ErrorDetails, document: dict[str, Any]) -> str:

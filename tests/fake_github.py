@@ -37,7 +37,7 @@ NEEDS = {
     **dict.fromkeys(("repos/create-commit-status", "repos/get-combined-status-for-ref"), "statuses"),
     **dict.fromkeys(("repos/get-content", "repos/compare-commits-with-basehead"), "contents"),
     **dict.fromkeys(("actions/list-workflow-runs-for-repo", "actions/get-workflow-run"), "actions"),
-    "actions/re-run-workflow": "actions",
+    **dict.fromkeys(("actions/re-run-workflow", "actions/list-workflow-run-artifacts"), "actions"),
 }
 
 
@@ -213,6 +213,8 @@ class GitHub(HTTPServer):
                 return {"workflow_runs": page([run for run in self.runs if (run["head_sha"], run["event"]) == wanted])}
             case "actions/get-workflow-run":
                 return one(self.runs, "id", place["run_id"])
+            case "actions/list-workflow-run-artifacts":
+                return {"artifacts": page(one(self.runs, "id", place["run_id"]).get("artifacts", []))}
             case "actions/re-run-workflow":
                 if (run := one(self.runs, "id", place["run_id"]))["status"] != "completed":
                     refuse(403, "This workflow is already running")

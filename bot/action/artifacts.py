@@ -1,5 +1,6 @@
 """Reads what a measuring run uploaded. The pull request's code could have written any of it."""
 
+import json
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -11,14 +12,22 @@ from bot.errors import UserError
 from bot.github.publishing import Evidence
 
 RESULT_FILE, COVERAGE_FILE = "result.json", "coverage.json"
+NAME_PREFIX = "pacebot-"  # of the artifacts that action.yml downloads
 MAX_RESULTS = 256  # the jobs of one matrix
 MAX_TOTAL_BYTES = 256 * 2**20
+
+
+def ask_for(job: Job, run: int) -> None:
+    """Names the run to report. Its artifacts are fetched next, unless they are too large even while packed."""
+    job.output(run=run, fetch=json.dumps(job.forge.artifact_bytes(run, NAME_PREFIX) <= MAX_TOTAL_BYTES))
 
 
 def read_evidence(job: Job) -> Evidence | None:
     """None if there is no result. Coverage never decides anything, so a bad file of it is only left out."""
     if job.input("download") == "failure":
         raise UserError("The run's artifacts could not be downloaded, or have expired. Measure again.")
+    if job.input("fetch") == "false":
+        raise UserError(f"The run's artifacts are over {MAX_TOTAL_BYTES // 2**20} MiB, so they were not downloaded.")
     paths = _files(job.folder, RESULT_FILE)
     if len(paths) > MAX_RESULTS or sum(path.stat().st_size for path in paths) > MAX_TOTAL_BYTES:
         raise UserError(f"The run left over {MAX_RESULTS} results, or {MAX_TOTAL_BYTES // 2**20} MiB of them.")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bot import report, resultfile, terminal
 from bot.action import slash
-from bot.action.artifacts import COVERAGE_FILE, RESULT_FILE
+from bot.action.artifacts import COVERAGE_FILE, NAME_PREFIX, RESULT_FILE
 from bot.action.job import Job, queued_pull
 from bot.commands.flags import parse_budget, parse_shard
 from bot.coverage import summary
@@ -47,7 +47,7 @@ def plan(job: Job) -> None:
         job.summarise(f"{reason}\n")
     shard = parse_shard(job.input("shard"))
     name = "coverage" if job.input("step") == "coverage" else f"{_target(job)}-{shard.index}"
-    job.output(wanted=json.dumps(not reason), also=json.dumps(asked or []), artifact=f"pacebot-{name}")
+    job.output(wanted=json.dumps(not reason), also=json.dumps(asked or []), artifact=NAME_PREFIX + name)
     job.output(cache=f"{job.channel().context.replace(',', '')}-{name}")  # a key may hold no comma
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from bot import rendering, report
 from bot.acceptance import ACCEPTABLE, Acceptance, AcceptedRow
 from bot.action import reporting, slash
-from bot.action.artifacts import read_evidence
+from bot.action.artifacts import ask_for, read_evidence
 from bot.action.job import Job
 from bot.catalogue import catalogue, match
 from bot.errors import UserError
@@ -35,7 +35,7 @@ class Order:
         """One reply to each command, however often its job runs."""
         text = rendering.markdown().get_template("reply.md.j2").render(parts).strip()
         marker = self.job.channel().marker(f"reply {self.job.event['comment']['id']}")
-        self.pull.put_comment(self.job.forge.login(), marker, f"{hidden}\n\n{text}")
+        self.pull.put_comment(self.job.forge.login, marker, f"{hidden}\n\n{text}")
 
     @contextmanager
     def answering_refusals(self) -> Iterator[None]:
@@ -62,7 +62,8 @@ def receive(job: Job) -> None:
         if order.command.verb != "run":
             if status.state == "pending":
                 raise UserError("The newest commit is still being measured. Wait for its report.")
-            job.output(run=found[1], commit=state.head)
+            job.output(commit=state.head)
+            ask_for(job, int(found[1]))
             return
         named, words = order.command.request()
         if named != state.head and (named or state.is_fork):
@@ -89,7 +90,8 @@ def _run_again(order: Order, request: slash.Request, commit: str) -> None:
     job.forge.run_again(before)
     job.output(commit=commit, pending=number)
     reporting.set_pending(job, before)
-    job.output(run=number, conclusion=job.forge.wait_for_next_attempt(before) or "timed_out")
+    job.output(conclusion=job.forge.wait_for_next_attempt(before) or "timed_out")
+    ask_for(job, number)
 
 
 def finish(job: Job) -> None:
@@ -128,7 +130,8 @@ def _acceptance(order: Order, evidence: Evidence, gate: SettingsFile) -> Accepta
     for finding in table.findings:
         if finding.row and finding.concern in ACCEPTABLE and finding.verdict is Verdict.FAIL:
             red[finding.row.name, finding.row.target].append(finding.concern)
-    earlier = order.job.channel().acceptances(order.pull.comments(), order.job.forge.login())
+    names_mean = any(match(pattern, [MEAN]) for pattern in patterns)  # only the mean depends on earlier ones
+    earlier = order.job.channel().acceptances(order.pull.comments(), order.job.forge.login) if names_mean else []
     either_way = (*table.means, *evidence.table(gate, earlier).means)
     names = [name for name, _ in red] + [MEAN] * any(mean.speed is Speed.SLOWER for _, mean in either_way)
     for pattern in patterns:
@@ -150,6 +153,4 @@ def _track(order: Order, evidence: Evidence, gate: SettingsFile) -> None:
         raise UserError("No row is red, so there is nothing to track.")
     text = rendering.markdown().get_template("track.md.j2").render(number=number, by=order.by, table=table)
     title, body = f"Regression in pull request {number}", f"{text}\n{report.comment(table, channel.link)}"
-    order.reply(
-        issue=order.job.forge.put_issue(order.job.forge.login(), channel.marker(f"track {number}"), title, body)
-    )
+    order.reply(issue=order.job.forge.put_issue(order.job.forge.login, channel.marker(f"track {number}"), title, body))

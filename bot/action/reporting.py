@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bot import rendering, report
-from bot.action.artifacts import read_evidence
+from bot.action.artifacts import ask_for, read_evidence
 from bot.action.job import Job, queued_pull
 from bot.errors import UserError
 from bot.github.channel import Channel
@@ -34,7 +34,8 @@ def receive(job: Job) -> None:
     if run.conclusion is None:
         set_pending(job, run)
     elif run.conclusion != "skipped":
-        job.output(run=run.id, conclusion=run.conclusion, commit=run.commit)
+        job.output(conclusion=run.conclusion, commit=run.commit)
+        ask_for(job, run.id)
 
 
 def set_pending(job: Job, run: WorkflowRun) -> None:
@@ -95,7 +96,7 @@ def _publish(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table |
 
 def _gate_queue(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table:
     """A status for the queue's own commit. What was accepted on the pull request holds there too."""
-    accepted = channel.acceptances(pull.comments(), pull.forge.login())
+    accepted = channel.acceptances(pull.comments(), pull.forge.login)
     table = evidence.table(target_gate(pull.forge, pull.state().target), accepted)
     set_verdict(pull.forge, channel, table)
     return table
@@ -103,7 +104,7 @@ def _gate_queue(evidence: Evidence, pull: PullRequest, channel: Channel) -> Tabl
 
 def _no_verdict(job: Job, pull: PullRequest | None, channel: Channel, commit: str, state: str, text: str) -> None:
     """An earlier commit's report must not go on standing for this one."""
-    author = job.forge.set_status(commit, channel.context, state, text, channel.link) or job.forge.login()
+    author = job.forge.set_status(commit, channel.context, state, text, channel.link) or job.forge.login
     job.output(settled="true")
     notice = rendering.markdown().get_template("no_verdict.md.j2").render(commit=commit, text=text, link=channel.link)
     job.summarise(notice)

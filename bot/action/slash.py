@@ -57,7 +57,7 @@ def parse(text: str, channel: Channel) -> Command | None:
 
 def newest_request(pull: PullRequest, channel: Channel, run: int) -> tuple[str, ...] | None:
     """A run that starts again takes no arguments, so it reads what was asked of it from Pacebot's reply."""
-    requests = channel.records(Request, pull.comments(), pull.forge.login())
+    requests = channel.records(Request, pull.comments(), pull.forge.login)
     return next((request.also for request in reversed(requests) if request.run == run), None)
 
 

@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from dataclasses import dataclass
+from functools import cached_property
 from time import sleep
 from typing import Any, Self
 from urllib.parse import quote
@@ -56,7 +57,9 @@ class Forge:
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        self._files: dict[tuple[str, str], bytes | None] = {}
 
+    @cached_property
     def login(self) -> str:
         """Who the token is. A workflow's token may not ask, and neither may a narrow one on Gitea."""
         with self.client.doing("ask who the token is"):
@@ -89,9 +92,12 @@ class Forge:
             return None
 
     def file(self, branch: str, path: str) -> bytes | None:
-        with self.client.doing(f"read {path} on {printable(branch)}", "contents: read"):
-            found = self.client.optional("GET", f"contents/{path}", ref=branch)
-            return found and b64decode(found["content"])
+        """Read once, so that all of a step's decisions rest on the same text."""
+        if (branch, path) not in self._files:
+            with self.client.doing(f"read {path} on {printable(branch)}", "contents: read"):
+                found = self.client.optional("GET", f"contents/{path}", ref=branch)
+                self._files[branch, path] = found and b64decode(found["content"])
+        return self._files[branch, path]
 
     def is_on_branch(self, commit: str, branch: str) -> bool:
         with self.client.doing(f"look for commit {commit[:7]} on {printable(branch)}", "contents: read"):
@@ -123,6 +129,12 @@ class Forge:
         with self.client.doing("read the workflow's run", "actions: read"):
             found = self.client.optional("GET", f"actions/runs/{number}")
             return found and WorkflowRun.of(found)
+
+    def artifact_bytes(self, run: int, prefix: str) -> int:
+        """Of those whose names start so, while they are still packed."""
+        with self.client.doing("list the run's artifacts", "actions: read"):
+            found = self.client.pages(f"actions/runs/{run}/artifacts", "artifacts")
+            return sum(each["size_in_bytes"] for each in found if each["name"].startswith(prefix))
 
     def run_again(self, run: WorkflowRun) -> None:
         def start() -> None:

@@ -60,7 +60,7 @@ def publish(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table | 
     if not (base and base.commit and forge.is_on_branch(base.commit, state.target)):
         raise UserError(f"The result's base is not on {state.target}, the target of {pull}. Measure TARGET...HEAD.")
 
-    gate, comments, author = target_gate(forge, state.target), pull.comments(), forge.login()
+    gate, comments, author = target_gate(forge, state.target), pull.comments(), forge.login
     accepted = channel.acceptances(comments, author)
     table = evidence.table(gate, accepted)
     author = set_verdict(forge, channel, table) or author

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from pathlib import PureWindowsPath
 
 from bot.github.publishing import target_gate
 from bot.github.pull import PullRequest
@@ -29,7 +30,7 @@ def matters(name: str, patterns: Sequence[str]) -> bool:
     """The last pattern that matches decides. A folder stands for all that is in it."""
     decided = patterns[0].startswith("!")
     for pattern in patterns:
-        glob = pattern.removeprefix("!").removeprefix("./").strip("/")
+        glob = "/".join(PureWindowsPath(pattern.removeprefix("!").strip().strip("/")).parts) or "*"  # either slash
         globs = {glob, glob.replace("**/", "")}  # which may be no folder at all
         if any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in globs):
             decided = not pattern.startswith("!")

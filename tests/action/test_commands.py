@@ -35,6 +35,14 @@ def test_accept_records_who_why_and_how_much_and_a_larger_loss_is_red_again(acti
     assert push(actions, row("a", -0.2), row("b"), row("c")) == "failure"
 
 
+def test_accept_asks_for_the_gate_and_the_login_once(actions, github):
+    actions.measured(SLOWER)
+    github.requests.clear()
+    actions.comment("/pacebot accept a fine")
+    asked = [name for *_, name in github.requests]
+    assert (asked.count("repos/get-content"), asked.count("users/get-authenticated")) == (1, 1)
+
+
 def test_changed_outputs_and_costs_can_be_accepted_but_not_more_of_them(actions, github):
     github.files["main", "pacebot.toml"] = 'peak_memory_threshold = "10%"'
 

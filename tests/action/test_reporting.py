@@ -1,5 +1,7 @@
 """The trusted job, as runs start and end."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from bot.action import artifacts
@@ -103,6 +105,18 @@ def test_an_artifact_that_cannot_be_trusted_gives_an_error_status(actions, githu
     )
 
 
+@pytest.mark.parametrize(("name", "fetch", "state"), [("pacebot-cpu-2", "false", "error"), ("logs", "true", "success")])
+def test_oversized_artifacts_are_refused_before_they_are_downloaded(actions, github, name, fetch, state):
+    small = [{"name": "pacebot-cpu-1", "size_in_bytes": 1}] * 100
+    run = actions.new_run("success")
+    run["artifacts"] = [*small, {"name": name, "size_in_bytes": artifacts.MAX_TOTAL_BYTES}]
+    assert actions.step("receive", "report", "workflow_run", {"workflow_run": run})["fetch"] == fetch
+    actions.upload(result(row()))
+    with pytest.raises(UserError, match="256 MiB") if state == "error" else nullcontext():
+        actions.announce(run)
+    assert actions.status == state
+
+
 def test_a_change_to_the_workflows_is_pointed_out(actions, github):
     github.pulls[7]["files"] += [{"filename": "x.yml", "previous_filename": ".github/workflows/pacebot.yml"}]
     actions.measured(result(row()))
@@ -135,6 +149,8 @@ def test_both_jobs_agree_on_what_is_skipped_and_a_status_still_comes(actions, gi
     [
         (["src"], ["src/a.py", "src/docs/b.md"]),
         (["./src/**/*.py"], ["src/a.py"]),
+        ([" src\\docs\\"], ["src/docs/b.md"]),
+        (["./", "!src"], ["srcs", "c.md"]),
         (["!*.md"], ["src/a.py", "srcs"]),
         (["src", "!src/docs"], ["src/a.py"]),
     ],
