@@ -108,8 +108,9 @@ def _fit(name: str, given: ArrayLike, port: Port) -> np.ndarray:
     array = np.asarray(given)
     if array.shape != port.shape:
         raise ValueError(f"the input {name!r} has the shape {array.shape}, but was compiled for {port.shape}")
-    if not np.can_cast(array.dtype, port.dtype if port.dtype.kind in "biu" else np.float64, "same_kind"):
+    kind = port.dtype if port.dtype.kind in "biu" else np.float64
+    if array.dtype != port.dtype and not np.can_cast(array.dtype, kind, "same_kind"):
         raise ValueError(f"the input {name!r} is {array.dtype}, but the model takes {port.dtype}")
-    if port.entries is not None and np.any((array < -port.entries) | (array >= port.entries)):
+    if port.entries is not None and ((array < -port.entries) | (array >= port.entries)).any():
         raise ValueError(f"the input {name!r} indexes a table of {port.entries} rows, but has values outside it")
     return np.asarray(array, port.dtype, order="C")

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from compiler.weights import page_aligned
 
 AVX2 = "+avx,+avx2,+bmi2,+f16c,+fma"
 LEVELS = {"x86-64-v3": AVX2, "x86-64-v4": f"{AVX2},+avx512bw,+avx512dq,+avx512f,+avx512vl"}
+COUNTER_BYTES = 128  # so that no two of the walker's counters share a cache line
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -51,31 +53,43 @@ class Runtime:
         ]
         kernels = [self._libraries[step.code]["kernel"] for step in executable.steps]
         self._table = np.array([kernels, [each.ctypes.data for each in self._arguments]], np.int64).T.copy()
-        self._counters = np.zeros((2, 16), np.int64)  # each in a cache line of its own
-        self._times = np.zeros((len(kernels) + 1, 2), np.int64)
-        shared = [self._table.ctypes.data, len(kernels), *(c.ctypes.data for c in self._counters), time.CLOCK_MONOTONIC]
-        self._plain, self._timed = ((ctypes.c_int64 * 6)(*shared, times) for times in (0, self._times.ctypes.data))
-        self._walk = KERNEL(self._libraries["walker"]["kernel"])
         self._threads = target.processors
-        self._helpers = ThreadPoolExecutor(self._threads)  # they sleep between runs
+        self._counters = np.zeros((3 + self._threads, COUNTER_BYTES // 8), np.int64)
+        self._times = np.zeros((len(kernels) + 1, 2), np.int64)
+        is_timed, released, done, taken = (counter.ctypes.data for counter in self._counters[:4])
+        shared = [released, done, taken, is_timed, time.CLOCK_MONOTONIC, self._times.ctypes.data]
+        self._shared = (ctypes.c_int64 * 8)(self._table.ctypes.data, len(kernels), *shared)
+        self._walk = KERNEL(self._libraries["walker"]["kernel"])
+        self._helpers, self._lock = ThreadPoolExecutor(self._threads), threading.Lock()
+        self._is_running, self._asleep = False, list(range(1, self._threads))
 
     def write(self, offset: int, data: np.ndarray) -> None:
-        ctypes.memmove(self._arena.ctypes.data + offset, data.ctypes.data, data.nbytes)
+        np.ndarray(data.shape, data.dtype, self._arena, offset)[...] = data
 
     def read(self, offset: int, data: np.ndarray) -> None:
-        ctypes.memmove(data.ctypes.data, self._arena.ctypes.data + offset, data.nbytes)
+        data[...] = np.ndarray(data.shape, data.dtype, self._arena, offset)
 
     def run(self) -> None:
-        self._run(self._plain)
+        try:
+            with self._lock:
+                self._is_running = True
+                while self._asleep:
+                    self._helpers.submit(self._help, self._asleep.pop())
+            self._walk(self._shared, 0, self._threads)
+        finally:
+            self._is_running = False
 
     def time_steps(self) -> list[float]:
-        self._run(self._timed)
+        self._counters[0] = True
+        self.run()
+        self._counters[0] = False
         return (np.maximum(np.diff(self._times @ [10**9, 1]), 0) / 1e9).tolist()
 
-    def _run(self, arguments: ctypes.Array[ctypes.c_int64]) -> None:
-        self._counters.fill(0)
-        helpers = [self._helpers.submit(self._walk, arguments, 0, self._threads) for _ in range(self._threads - 1)]
-        self._walk(arguments, 0, self._threads)
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    def _help(self, thread: int) -> None:
+        """Until the walker has lingered in vain. A run that began just then has not woken this thread, so it stays."""
+        while True:
+            self._walk(self._shared, thread, self._threads)
+            with self._lock:
+                if not self._is_running:
+                    self._asleep.append(thread)
+                    return

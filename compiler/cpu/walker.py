@@ -1,7 +1,10 @@
 """The kernel that runs a whole model: it walks a table of steps, on as many threads as call it.
 
-Each step has `parts` parts. A thread draws a ticket for the next part, waits until all earlier steps are done, and
-runs it. No part belongs to a thread, so a thread that the system keeps waiting holds up nobody before it draws.
+Each step has one part for each thread. A thread takes its own part, whose data its cache may still hold, and then any
+that nobody has taken. So a thread that the system keeps waiting holds up nobody, unless it is inside a part.
+
+Steps are counted through all runs. Thread 0 releases a run's steps and returns when they are done. The others linger
+for a moment, since waking a thread takes longer than a small model's whole run.
 """
 
 from __future__ import annotations
@@ -15,9 +18,11 @@ from llvmlite import ir
 from compiler.codegen.kernel import Size, Stage
 from compiler.codegen.language import Val, builder, call, llvm_type
 from compiler.codegen.memory import Pointer
-from compiler.dtypes import INT64
+from compiler.cpu.runtime import COUNTER_BYTES
+from compiler.dtypes import BOOL, INT64
 
 SPINS = 2000  # a few microseconds; after that the thread that is awaited may need this core
+LINGERING_YIELDS = 1000  # under a millisecond
 I64 = llvm_type(INT64)
 
 
@@ -27,43 +32,60 @@ class Walker:
 
     table: Size  # for each step, the addresses of its kernel and of its arguments
     steps: Size
-    drawn: Size  # the counters, both 0 at the start
-    done: Size
+    released: Size  # the counters, all 0 at first: of steps,
+    done: Size  # of parts,
+    taken: Size  # and for each part, of the steps in which it was taken
+    is_timed: Size
     clock: Size  # its number, for clock_gettime
-    times: Size  # 0, or room for seconds and nanoseconds at the start and after each step
+    times: Size  # room for seconds and nanoseconds at the start and after each step
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        draw, finish, done, run, stamp, give_way = map(
-            stage, (Walker._draw, Walker._finish, Walker._done, Walker._run, Walker._stamp, Walker._give_way)
+        read, add, take, run, stamp, give_way = map(
+            stage, (Walker._read, Walker._add, Walker._take, Walker._run, Walker._stamp, Walker._give_way)
         )
 
-        def walk(p: Any, _: int, parts: int) -> None:
-            while True:
-                ticket = draw(p)
-                step = min(ticket // parts, p.steps)
-                spins = 0
-                while done(p) < step * parts:
-                    spins += 1
-                    if spins > SPINS:
-                        give_way(p)
-                if step == p.steps:
-                    return
-                if p.times and ticket == 0:
+        def walk(p: Any, thread: int, parts: int) -> None:
+            if thread == 0:
+                if read(p, p.is_timed):
                     stamp(p, 0)
-                run(p, step, ticket % parts, parts)
-                if finish(p) % parts == parts - 1 and p.times:
-                    stamp(p, step + 1)
+                add(p, p.released, p.steps)
+            step, waited = read(p, p.done) // parts, 0
+            while True:
+                if step < read(p, p.released):
+                    for turn in range(parts):
+                        part = (thread + turn) % parts
+                        if take(p, part, step):
+                            is_timed = read(p, p.is_timed)
+                            run(p, step % p.steps, part, parts)
+                            if is_timed:
+                                stamp(p, step % p.steps + 1)
+                            add(p, p.done, 1)
+                    waited = 0
+                    while read(p, p.done) < (step + 1) * parts:
+                        waited += 1
+                        if waited > SPINS:
+                            give_way(p)
+                    step, waited = read(p, p.done) // parts, 0
+                elif thread == 0 or waited > SPINS + LINGERING_YIELDS:
+                    return
+                else:
+                    waited += 1
+                    if waited > SPINS:
+                        give_way(p)
 
         return walk
 
-    def _draw(self) -> Val:
-        return _increment(self.drawn)
+    def _read(self, counter: Val) -> Val:
+        return Val(builder().load_atomic(Pointer.at(counter, INT64).llvm, "acquire", 8), INT64)
 
-    def _finish(self) -> Val:
-        return _increment(self.done)
+    def _add(self, counter: Val, amount: Val) -> None:
+        builder().atomic_rmw("add", Pointer.at(counter, INT64).llvm, amount.llvm, "acq_rel")
 
-    def _done(self) -> Val:
-        return Val(builder().load_atomic(Pointer.at(self.done, INT64).llvm, "acquire", 8), INT64)
+    def _take(self, part: Val, step: Val) -> Val:
+        counter = Pointer.at(self.taken + part * COUNTER_BYTES, INT64).llvm
+        return Val(
+            builder().extract_value(builder().cmpxchg(counter, step.llvm, (step + 1).llvm, "monotonic"), 1), BOOL
+        )
 
     def _run(self, step: Val, part: Val, parts: Val) -> None:
         table = Pointer.at(self.table, INT64)
@@ -71,11 +93,8 @@ class Walker:
         builder().call(kernel, [table[step * 2 + 1].llvm, part.llvm, parts.llvm])
 
     def _stamp(self, position: Val) -> None:
+        """Every part of a step does, and the last one's time stays."""
         call("clock_gettime", ir.IntType(32), self.clock.llvm, (self.times + position * 16).llvm)
 
     def _give_way(self) -> None:
         call("sched_yield", ir.IntType(32))
-
-
-def _increment(counter: Val) -> Val:
-    return Val(builder().atomic_rmw("add", Pointer.at(counter, INT64).llvm, I64(1), "acq_rel"), INT64)
