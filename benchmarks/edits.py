@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from benchmarks.clone import Edit
 
-GEMM, SCHEDULE, WINDOWS = "compiler/cpu/gemm.py", "compiler/cpu/schedule.py", "compiler/codegen/windows.py"
+TILE, SCHEDULE, DEPTHWISE = "compiler/cpu/tile.py", "compiler/cpu/schedule.py", "compiler/cpu/depthwise.py"
 RESNET, MOBILENET, BERT = "torchvision-resnet50_1", "slim-mobilenet", "bert-mrpc-onnx"
 
 
@@ -13,11 +13,11 @@ def no_op(number: int) -> Edit:
     if number % 2 == 0:
         return Edit("README.md", "", f"\nEdit {number}.\n")
     if number % 4 == 1:
-        return Edit(GEMM, "CACHE_LINE = 64\n", f"CACHE_LINE = 64  # edit {number}\n")
-    return Edit(WINDOWS, "MAX_UNROLLED_TAPS", f"MOST_TAPS_{number}")
+        return Edit(TILE, "CACHE_LINE = 64\n", f"CACHE_LINE = 64  # edit {number}\n")
+    return Edit(DEPTHWISE, "LONGEST_STRIP", f"MOST_PIXELS_{number}")
 
 
-WRONG_KERNEL = Edit(WINDOWS, "map(as_index, range(count))", "map(as_index, range(count - 1))")  # drops the last tap
+WRONG_KERNEL = Edit(DEPTHWISE, "< self.taps:", "< self.taps - 1:")  # drops each line's last tap
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,15 @@ def _no_epilogue(condition: str) -> Edit:
     return Edit("compiler/passes/fuse_epilogues.py", "if not reader.op.axes", f"if not ({condition} or reader.op.axes)")
 
 
-def _tile_rows(height: int, condition: str) -> Edit:
-    return Edit(SCHEDULE, "heights = (1,) if", f"heights = ({height},) if {condition} else (1,) if")
+def _one_row_tile(path: str, rows: str, condition: str) -> Edit:
+    """Where the tile is chosen for these `rows`."""
+    return Edit(path, f"Tile.of({rows},", f"Tile.of(1 if {condition} else {rows},")
 
 
 SLOW_KERNEL = Slowdown(
     "Bad tile: depthwise convolutions use two lanes",
     MOBILENET,
-    Edit(WINDOWS, "*results], workers)", "*results], workers if weights is None else Workers(2, True, 1, 4096))"),
+    Edit(SCHEDULE, "epilogue, self.target.lanes)", "epilogue, self.target.lanes if weights is None else 2)"),
     "_depthwise/",
 )
 SLOWDOWNS = [
@@ -58,20 +59,41 @@ SLOWDOWNS = [
         Edit("compiler/passes/__init__.py", '    Pass("fuse_elementwise", fuse_elementwise),\n', ""),
         "/Relu|/Add",
     ),
-    Slowdown("Bad tile: the 7x7 convolution", RESNET, _tile_rows(1, "len(taps) == 7"), "^/conv1/Conv"),
+    Slowdown(
+        "Bad tile: the 7x7 convolution",
+        RESNET,
+        _one_row_tile(SCHEDULE, "math.prod(output[:-1])", "window.sizes == (7, 7)"),
+        "^/conv1/Conv",
+    ),
     Slowdown(
         "Bad tile: the last stage's 3x3 convolutions",
         RESNET,
-        _tile_rows(1, "rows == 49 and len(taps) == 3"),
+        _one_row_tile("compiler/cpu/winograd.py", "patches", "output[1] == 7"),
         r"layer4\.\d/conv2/",
     ),
-    Slowdown("Bad tile: the widest products", BERT, _tile_rows(2, "columns == 3072"), "/intermediate/dense/"),
-    Slowdown("Bad tile: attention's products", BERT, _tile_rows(1, "not b.is_packed"), "/self/MatMul"),
+    Slowdown(
+        "Bad tile: the widest products",
+        BERT,
+        _one_row_tile(SCHEDULE, "rows", "columns == 3072"),
+        "/intermediate/dense/",
+    ),
+    Slowdown(
+        "Bad tile: attention's products",
+        BERT,
+        _one_row_tile("compiler/cpu/attention.py", "query_count", "True"),
+        "/self/MatMul",
+    ),
     SLOW_KERNEL,
     Slowdown(
         "Extra copy: before depthwise convolutions",
         MOBILENET,
-        Edit("compiler/codegen/schedule.py", "if not image.has_contiguous_rows", "if node.is_depthwise"),
+        Edit(
+            SCHEDULE,
+            "        operation, weights = ",
+            "        if node.is_depthwise:\n"
+            "            image = self.padded_copy(image, FLOAT32, image.shape)\n"
+            "        operation, weights = ",
+        ),
         "_depthwise/",
     ),
     Slowdown(
@@ -79,10 +101,10 @@ SLOWDOWNS = [
         BERT,
         Edit(
             SCHEDULE,
-            "        batches = Batches.of_matmul(",
-            "        if a.shape[-1] == 3072:\n"
-            "            b = replace(b, view=self.padded_copy(b.view, b.view.dtype, b.view.shape))\n"
-            "        batches = Batches.of_matmul(",
+            "            panels = self._packed[key]\n",
+            "            panels = self._packed[key]\n"
+            "            if depth == 3072:\n"
+            "                panels = self.padded_copy(panels, panels.dtype, panels.shape)\n",
         ),
         r"layer\.\d+/output/dense/",
     ),

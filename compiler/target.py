@@ -27,9 +27,27 @@ class Target:
         """Whether 16-bit activations pay. On a CPU only weights are stored so."""
         return self.name != "cpu"
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def lanes(self) -> int:
+        """The float32 values in a CPU's widest vector."""
+        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+
+    @property
+    def registers(self) -> int:
+        """A CPU's vector registers."""
+        return 32 if self.has("avx512f") or self.has("neon") else 16
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        """Whether there is a kernel for unsigned 8-bit levels times signed ones."""
+        return self.arch == "sm_90a" or (self.has("avx512vnni") and self.has("avx512bw"))
+
     def fuses_attention(self, dtype: np.dtype, depth: int) -> bool:
         """Whether there is an attention kernel for heads of this floating-point type and size."""
         if self.name == "cpu":
-            return False
+            return depth % self.lanes == 0
         is_half = 2 in (dtype.itemsize, self.dtype.itemsize)
         return (is_half or self.tf32) and depth % 16 == 0 and depth <= 128

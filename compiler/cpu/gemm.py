@@ -1,72 +1,94 @@
-"""One matrix kernel for MatMul and for every dense convolution.
+"""One matrix kernel for MatMul and for every direct convolution.
 
     c[m, n] = epilogue(sum over runs r and k < length[r] of a[rows[m] + offset[r] + k] * b[depth[r] + k, n])
 
-A row of `a` is wherever the table `rows` says, and is read in runs. For a convolution of a padded, channels-last
-image, a row is an output pixel and a run is a line of its window, so no im2col matrix is ever written.
+A row of `a` is wherever the table `rows` says, and is read in runs. For a convolution of a channels-last image, a row
+is an output pixel and a run is a tap or a line of its window, so no im2col matrix is ever written. A tap that falls in
+the padding reads zeros from elsewhere, so no padded image is either.
 
-A tile of `heights[0]` x `vectors` sums stays in registers: it fills them, but for one row of `b` and one element of
-`a`. `b` is read in panels as wide as a tile; a constant `b` is packed so that each panel is contiguous.
-
-Integers are multiplied two steps of `k` at a time, as x86 does in one instruction. Their `b` is always packed, with
-each pair side by side and a zero to end a run of odd length, so what `a` holds beyond that run does not count.
+A job is one block of rows times one panel of `b`.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from compiler.codegen.epilogue import Epilogue
-from compiler.codegen.kernel import Size, Stage
-from compiler.codegen.language import Index, Val, Var, builder, constant, llvm_type, loop, minimum, select, stack, when
-from compiler.codegen.memory import Pointer, Span
-from compiler.codegen.operands import spans
-from compiler.dtypes import FLOAT32, INT32, INT64, LEVELS, sum_type
+from compiler.codegen.kernel import Address, Size, Stage
+from compiler.codegen.language import Index, Val, builder, llvm_type, loop, minimum, stack, when
+from compiler.codegen.memory import Pointer
+from compiler.codegen.products import Batches
+from compiler.cpu.tile import Ahead, Tile, depth_step, sums_of
+from compiler.dtypes import FLOAT32, INT64
+from compiler.graph.view import View
 
 MAX_BLOCK_ROWS = 256  # of partial sums that wait on the stack between passes
-CACHE_LINE = 64
+PASS_DEPTH = 512  # steps of a panel in one pass: 128 KiB at the widest, so two fit in any second-level cache
+
+
+class Feeder(Protocol):
+    """The layer before, fused: it computes each block of `a` just before it is multiplied, so that stays in cache."""
+
+    def fill(self, top: Val, bottom: Val, shift: Val) -> None:
+        """Compute these rows, and write them `shift` elements from where they would lie in the whole matrix."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    feeder: Feeder
+    pitch: Size
+    room: Size  # of `a`, for each thread
+
+
+@dataclass(frozen=True)
+class Padding:
+    inside: Pointer  # for each row, a bit for each tap that lies in the image
+    zeros: Pointer
 
 
 @dataclass(frozen=True)
 class Gemm:
-    heights: tuple[int, ...]  # of the tile, and of lower ones for the last rows
-    vectors: int
-    lanes: int
+    tile: Tile
     a: Pointer
     row_offsets: Pointer
-    runs: Pointer  # (offset, depth, length) for each
+    padding: Padding | None
+    feed: Feed | None
+    runs: Pointer  # (offset, depth, length, tap) for each
     run_count: Size
     runs_per_pass: Size  # as many as keep that part of a panel in the cache while all tiles of a block use it
     b: Pointer
-    b_row_stride: Index  # built in when packed
+    b_pitch: Index | None  # if it is not packed
     b_panel_stride: Size
-    pass_size: Size  # elements of a packed panel that one pass reads; 0 if it is not packed
+    pace: Size  # each tile's share of a row of a panel, in fetching the next pass's weights from memory
     batches: Pointer  # for each: offsets in a and b, then the first row and column of the output
     rows: Size
     columns: Size
-    ragged: bool
     block_rows: Size
     jobs: Size
     epilogue: Epilogue
 
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
-
     def program(self, stage: Stage) -> Callable[..., None]:
-        height, width = self.heights[0], self.width
-        scratch, prefetch, multiply, finish = map(stage, (Gemm._scratch, Gemm._prefetch, Gemm._multiply, Gemm._finish))
+        height, width = self.tile.height, self.tile.width
+        scratch, fill, prefetch, multiply, finish = map(
+            stage, (Gemm._scratch, Gemm._fill, Gemm._prefetch, Gemm._multiply, Gemm._finish)
+        )
 
         def gemm(p: Any, part: int, parts: int) -> None:
             sums = scratch(p)
             panels = (p.columns + width - 1) // width
             blocks = (p.rows + p.block_rows - 1) // p.block_rows
-            for job in range(p.jobs * part // parts, p.jobs * (part + 1) // parts):
+            first, shift = p.jobs * part // parts, 0
+            for job in range(first, p.jobs * (part + 1) // parts):
                 batch, block, panel = job // panels // blocks, job // panels % blocks, job % panels
                 top = block * p.block_rows
                 bottom = min(top + p.block_rows, p.rows)
+                if panel == 0 or job == first:
+                    shift = fill(p, part, top, bottom)
                 run = 0
                 while run < p.run_count:
                     stop = min(run + p.runs_per_pass, p.run_count)
@@ -75,7 +97,7 @@ class Gemm:
                         tile = sums + (row - top if p.runs_per_pass < p.run_count else 0) * width * 4
                         if stop == p.run_count:
                             prefetch(p, batch, row, count, panel)
-                        multiply(p, tile, batch, row, count, panel, run, stop, (row - top) // height)
+                        multiply(p, tile, batch, shift, row, count, panel, run, stop, (row - top) // height)
                         if stop == p.run_count:
                             finish(p, tile, batch, row, count, panel)
                     run = stop
@@ -83,64 +105,113 @@ class Gemm:
         return gemm
 
     def _scratch(self) -> Val:
-        room = stack(llvm_type(FLOAT32, self.lanes), (MAX_BLOCK_ROWS + self.heights[0]) * self.vectors)
+        room = stack(llvm_type(FLOAT32, self.tile.lanes), (MAX_BLOCK_ROWS + self.tile.height) * self.tile.vectors)
         return Val(builder().ptrtoint(room, llvm_type(INT64)), INT64)
 
-    def _multiply(
-        self, tile: Val, batch: Val, row: Val, count: Val, panel: Val, run: Val, stop: Val, turn: Val
-    ) -> None:
-        """Add one pass to a tile of sums, with the lowest tile that has `count` rows."""
-        a = self.a + self.batches[batch * 4]
-        b = self.b + self.batches[batch * 4 + 1] + panel * self.b_panel_stride
-        for height, lower in zip(self.heights, (*self.heights[1:], 0), strict=True):
-            with when((count <= height) & (count > lower)):
-                rows = [a + self.row_offsets[row + minimum(count - 1, i)] for i in range(height)]
-                self._tile(Pointer.at(tile, sum_type(a.dtype)), rows, b, run, stop, turn)
+    def _fill(self, part: Val, top: Val, bottom: Val) -> Val | None:
+        """Returns how far the block's rows lie from where the table says."""
+        if not self.feed:
+            return None
+        shift = part * self.feed.room - top * self.feed.pitch
+        self.feed.feeder.fill(top, bottom, shift)
+        return shift
 
-    def _tile(self, saved: Pointer, rows: list[Pointer], b: Pointer, first: Val, stop: Val, turn: Val) -> None:
-        cells = [Span(i * self.lanes, self.lanes) for i in range(len(rows) * self.vectors)]
-        sums = [Var(constant(0, saved.dtype).spread(self.lanes)) for _ in cells]
-        with when(first > 0):
-            for total, cell in zip(sums, cells, strict=True):
-                total.set(saved.load(cell))
-        # The first tiles of a block fetch the next pass's weights from memory, each one line of every row.
-        line, step = CACHE_LINE // b.dtype.itemsize, 2 if self.a.dtype == LEVELS else 1
-        ahead = select(turn * line < self.width * step, self.pass_size + turn * line, 0)
-        for run in loop(first, stop):
-            offset, depth, length = (self.runs[run * 3 + i] for i in range(3))
-            starts, panel = [row + offset for row in rows], b + depth * self.b_row_stride
-            for k in loop(0, length, step):
-                b_row = panel + k * self.b_row_stride
-                weights = [b_row.load(Span(i * self.lanes * step, self.lanes * step)) for i in range(self.vectors)]
-                (b_row + ahead).prefetch()
-                for i, start in enumerate(starts):
-                    x = start.load(Span(k, step))
-                    for weight, total in zip(weights, sums[i * self.vectors :], strict=False):
-                        total.set((x * weight if step == 1 else _paired_products(x, weight)) + total.get())
-        for total, cell in zip(sums, cells, strict=True):
-            saved.store(cell, total.get())
+    def _multiply(
+        self, tile: Val, batch: Val, shift: Val, row: Val, count: Val, panel: Val, first: Val, stop: Val, turn: Val
+    ) -> None:
+        """Add one pass to a tile of sums. It is the block's `turn`th tile."""
+        a, saved = self.a + self.batches[batch * 4] + shift, Pointer.at(tile, sums_of(self.a.dtype))
+        b = self.b + self.batches[batch * 4 + 1] + panel * self.b_panel_stride
+        pitch = self.tile.width if self.b_pitch is None else self.b_pitch
+        start, end = self.runs[first * 4 + 1], self.runs[stop * 4 - 3] + self.runs[stop * 4 - 2]
+        next_pass = b + end * pitch + (turn * (end - start) - start) * self.pace
+        for height in self.tile.lowest_with(count):
+            rows = [row + minimum(count - 1, i) for i in range(height)]
+            sums = self.tile.zeros(height, saved.dtype)
+            with when(first > 0):
+                for total, cell in self.tile.cells(sums, self.tile.width):
+                    total.set(saved.load(cell))
+            for run in loop(first, stop):
+                offset, depth, length, tap = (self.runs[run * 4 + i] for i in range(4))
+                starts = [self._start(a + offset, each, tap) for each in rows]
+                is_fetched = self.b_pitch is None and self.tile.height > 1
+                ahead = Ahead(next_pass + depth * self.pace, self.pace) if is_fetched else None
+                self.tile.multiply(sums, starts, b + depth * pitch, length, self.b_pitch, ahead)
+            for total, cell in self.tile.cells(sums, self.tile.width):
+                saved.store(cell, total.get())
+
+    def _start(self, a: Pointer, row: Val, tap: Val) -> Pointer:
+        start = a + self.row_offsets[row]
+        if not self.padding:
+            return start
+        return start.or_else((self.padding.inside[row] >> tap & 1) > 0, self.padding.zeros)
 
     def _prefetch(self, batch: Val, row: Val, count: Val, panel: Val) -> None:
-        """Ask for the tile's residual and output now, so that they arrive while it multiplies."""
-        left = self.batches[batch * 4 + 3] + panel * self.width
+        top, left = self.batches[batch * 4 + 2] + row, self.batches[batch * 4 + 3] + panel * self.tile.width
         for i in loop(0, count):
-            here = self.epilogue.row(self.batches[batch * 4 + 2] + row + i)
-            for operand in (*here.streamed, here.output):
-                for column in range(0, self.width, CACHE_LINE // operand.start.dtype.itemsize):
-                    (operand.start + left + column).prefetch()
+            self.tile.prefetch(self.epilogue.row(top + i), left)
 
     def _finish(self, tile: Val, batch: Val, row: Val, count: Val, panel: Val) -> None:
-        left = self.batches[batch * 4 + 3] + panel * self.width
-        top = self.batches[batch * 4 + 2] + row
-        width = minimum(self.columns - panel * self.width, self.width)
+        width, sums = self.tile.width, Pointer.at(tile, sums_of(self.a.dtype))
+        top, left = self.batches[batch * 4 + 2] + row, self.batches[batch * 4 + 3] + panel * width
+        columns = minimum(self.columns - panel * width, width)
         for i in loop(0, count):
-            here, sums = self.epilogue.row(top + i), Pointer.at(tile, sum_type(self.a.dtype)) + i * self.width
-            for span in spans(0, width, self.lanes, self.ragged):
-                here.finish(Span(left + span.start, span.lanes, span.count), sums.load(Span(span.start, span.lanes)))
+            self.tile.finish(self.epilogue.row(top + i), sums + i * width, left, columns)
 
 
-def _paired_products(pair: Val, weights: Val) -> Val:
-    """Two levels times each two neighbouring weights, summed: the form in which LLVM recognises `pmaddwd`."""
-    lanes = weights.lanes // 2
-    products = pair.bits_as(INT32).spread(lanes).bits_as(LEVELS).to(INT32) * weights.to(LEVELS).to(INT32)
-    return products.part(0, lanes, 2) + products.part(1, lanes, 2)
+@dataclass(frozen=True)
+class Left:
+    """The left operand: each of its rows is `length` elements at each of `taps`."""
+
+    batches: Batches
+    taps: np.ndarray
+    length: int
+    inside: np.ndarray | None = None  # see `Padding`
+    feed: Feed | None = None
+
+
+@dataclass(frozen=True)
+class Right:
+    tile: Tile
+    panels: View  # [..., panel, row, column]
+    is_packed: bool
+    columns: int
+
+
+def gemm_kernel(a: Left, b: Right, epilogue: Epilogue, threads: int) -> Gemm:
+    starts, table, tile = a.batches.rows, a.batches.table, b.tile
+    step, rows, panels = depth_step(starts.dtype), starts.size, b.panels.shape[-3]
+    length = a.length + -a.length % step
+    piece = -(-length // (math.ceil(length / (PASS_DEPTH * step)) * step)) * step
+    runs = [
+        (offset + start, tap * length + start, min(piece, length - start), tap)
+        for tap, offset in enumerate(a.taps)
+        for start in range(0, length, piece)
+    ]
+    passes = -(-len(runs) // (PASS_DEPTH * step // piece))
+    if a.feed:
+        block_rows = a.feed.room.number // a.feed.pitch.number
+    else:  # blocks are equal, and many enough that the threads' shares of the jobs are nearly equal too
+        blocks = max(-(-rows // MAX_BLOCK_ROWS), -(-4 * (threads - 1) // (panels * len(table))))
+        block_rows = -(-rows // (blocks * tile.height)) * tile.height
+    zeros = Address(View.of(np.zeros(piece, starts.dtype)))
+    return Gemm(
+        tile=tile,
+        a=Address(starts),
+        row_offsets=Address(View.of(starts.offsets())),
+        padding=None if a.inside is None else Padding(Address(View.of(a.inside)), zeros),
+        feed=a.feed,
+        runs=Address(View.of(np.array(runs, np.int64))),
+        run_count=Size(len(runs)),
+        runs_per_pass=Size(-(-len(runs) // passes)),
+        b=Address(b.panels),
+        b_pitch=None if b.is_packed else Size(b.panels.strides[-2]),
+        b_panel_stride=Size(b.panels.strides[-3]),
+        pace=Size(-(-tile.width // -(-block_rows // tile.height))),
+        batches=Address(View.of(table)),
+        rows=Size(rows),
+        columns=Size(b.columns),
+        block_rows=Size(block_rows),
+        jobs=Size(len(table) * -(-rows // block_rows) * panels),
+        epilogue=epilogue,
+    )

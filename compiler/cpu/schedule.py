@@ -1,4 +1,4 @@
-"""Plans the CPU's kernels: chooses tiles, packs weights, and makes the tables that the matrix kernel walks."""
+"""Plans the CPU's kernels: chooses one for each layer, and brings its operands into the form that it reads."""
 
 from __future__ import annotations
 
@@ -10,20 +10,27 @@ from typing import Any
 import numpy as np
 
 from compiler.codegen.epilogue import Epilogue
-from compiler.codegen.kernel import Address, Kernel, Size, Stage, sizes
+from compiler.codegen.kernel import Kernel, Size, Stage, sizes
+from compiler.codegen.masks import key_limits
 from compiler.codegen.operands import Workers
 from compiler.codegen.products import Batches, window_corners, zero_padded
-from compiler.codegen.schedule import Jobs, Schedule, results_of, view_of
-from compiler.cpu.gemm import MAX_BLOCK_ROWS, Gemm
+from compiler.codegen.schedule import Jobs, Launch, Schedule, results_of, view_of
+from compiler.cpu.attention import attention_kernel
+from compiler.cpu.depthwise import Depthwise, depthwise_kernel, suits_strips
+from compiler.cpu.feeding import Elementwise, find_feeders, room_for_blocks
+from compiler.cpu.gemm import Feed, Feeder, Gemm, Left, Right, gemm_kernel
+from compiler.cpu.tile import Tile, depth_step
 from compiler.cpu.walker import Walker
-from compiler.dtypes import FLOAT32, LEVELS
-from compiler.graph.graph import Node, Value
-from compiler.graph.primitives import Conv
+from compiler.cpu.winograd import choose_transforms, winograd_kernel
+from compiler.dtypes import BFLOAT16, FLOAT32, LEVELS, UINT8
+from compiler.graph.graph import Graph, Node, Value, merge_origins
+from compiler.graph.primitives import Attention, Conv, Map, Pool, Shape, Window
 from compiler.graph.view import View
 from compiler.target import Target
 
-PASS_DEPTH = 512  # rows of a panel in one pass: 128 KiB at the widest, so two fit in any second-level cache
 JOB_SIZE = 4096  # elements: enough to hide a job's index arithmetic
+SHORTEST_RUN = 16  # steps. With fewer channels, a padded copy costs less than finding each tap's address
+MOST_MASKED_TAPS = 63
 
 
 @dataclass(frozen=True)
@@ -42,23 +49,13 @@ class EachJob:
         return each_job
 
 
-@dataclass(frozen=True)
-class Panels:
-    """The right operand of a product, as the kernel reads it."""
-
-    view: View  # [..., panel, row, column]
-    is_packed: bool
-
-
 class TargetSchedule(Schedule):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        features = target.features.split(",")
-        self.lanes = 16 if "+avx512f" in features else 8 if "+avx" in features else 4
-        self.registers = 32 if "+avx512f" in features or "+neon" in features else 16
-        self.workers = Workers(self.lanes, masks=True, team=1, job_size=JOB_SIZE)
+        # Two vectors at a time, so that the latencies of a long formula overlap.
+        self.workers = Workers(2 * target.lanes, masks=True, team=1, job_size=JOB_SIZE)
         self.walker = Walker(*sizes([0] * len(fields(Walker))))
-        self._packed: dict[Value, Panels] = {}  # each step of a recurrence reads the same weights
+        self._packed: dict[tuple[Value, int, int], View] = {}  # each step of a recurrence reads the same weights
 
     def deal(self, body: Jobs) -> Kernel:
         return EachJob(body)
@@ -68,58 +65,126 @@ class TargetSchedule(Schedule):
 
         return build_object(kernel, self.target)
 
+    def plan(self, graph: Graph) -> None:
+        feeders = find_feeders(graph)
+        fused = set(feeders.values())
+        for node in graph.nodes:
+            if node in feeders:
+                self._add_fed(feeders[node], node)
+            elif node not in fused:
+                self.add(node)
+
     def product(self, node: Node) -> Kernel:
-        return self._convolution(node, node.op) if isinstance(node.op, Conv) else self._matmul(node)
+        match node.op:
+            case Conv() as op:
+                return self._convolution(node, op)
+            case Attention() as op:
+                return self._attention(node, op)
+        return self._matmul(node)
+
+    def _slide(self, node: Node, op: Pool | Conv) -> Kernel:
+        if suits_strips(op.window, node.inputs[0].dtype):
+            return self.deal(self._depthwise(node, op))
+        return super()._slide(node, op)
+
+    def _depthwise(self, node: Node, op: Pool | Conv, output: View | None = None) -> Depthwise:
+        image = self._contiguous(view_of(node.inputs[0]).move_last(1), FLOAT32)
+        operation, weights = (op.operation, None) if isinstance(op, Pool) else ("add", node.inputs[1].data)
+        shape, epilogue = _channels_last(node.output), _epilogue(node, output)
+        return depthwise_kernel(op.window, operation, image, weights, shape, epilogue, self.target.lanes)
+
+    def _add_fed(self, first: Node, second: Node) -> None:
+        self._node = node = replace(second, origins=merge_origins(first, second))
+        image, room = room_for_blocks(view_of(first.output).move_last(1), self.target.processors)
+        feeder: Feeder
+        if isinstance(first.op, Map):
+            inputs = [view_of(value).expand(first.output.shape).move_last(1) for value in first.inputs]
+            feeder, kind = Elementwise.of(first.op.formula, inputs, image, self.target.lanes), "convolution"
+        else:
+            assert isinstance(first.op, Conv)
+            feeder, kind = self._depthwise(first, first.op, image), "separable convolution"
+        weights, channels = second.inputs[1].data, image.shape[-1]
+        assert weights is not None
+        tile = Tile.of(image.size // channels, len(weights), self.target)
+        b = Right(tile, tile.pack(weights.reshape(-1, channels).T), True, len(weights))
+        batches, feed = Batches.of_groups(image.axes(None, -1), 1, 0, 0, 0), Feed(feeder, Size(channels), Size(room))
+        self.launches.append(Launch(self._gemm(node, Left(batches, _ONE_TAP, channels, feed=feed), b), kind, node))
+
+    def _attention(self, node: Node, op: Attention) -> Kernel:
+        queries, keys, values, *extras = map(view_of, node.inputs)
+        operands = [self._contiguous(view, FLOAT32) for view in (queries, keys.move_last(-2), values)]
+        size = queries.shape[-2], keys.shape[-1]
+        formula, limits = key_limits(op.scores, node.inputs[3:], *size) or (op.scores, np.full(*size))
+        return attention_kernel(formula, [*operands, *extras], view_of(node.output), limits, self.target)
 
     def _matmul(self, node: Node) -> Gemm:
         left, right = node.inputs
-        a, dtype = view_of(left), _operand_type(left)
-        if a.dtype != dtype or not a.has_contiguous_rows:
-            a = self.padded_copy(a, dtype, a.shape)
-        width = self._panel_width(right.shape[-1])
+        dtype, (depth, columns) = _operand_type(left), right.shape[-2:]
+        rows = math.prod(left.shape[-2:-1] if right.rank > 2 else left.shape[:-1])
+        if right.data is not None and self._multiplies_bfloat16(right, rows):
+            dtype = BFLOAT16
+        a, tile = self._contiguous(view_of(left), dtype), Tile.of(rows, columns, self.target)
         if right.data is not None:
-            b = self._packed[right] = self._packed.get(right) or _pack(right.data, width)
+            if (key := (right, tile.width, depth_step(dtype))) not in self._packed:
+                self._packed[key] = tile.pack(right.data, depth_step(dtype))
+            panels = self._packed[key]
         else:
-            b = (self._paired if dtype == LEVELS else self._in_place)(view_of(right), width)
-        batches = Batches.of_matmul(a, b.view.axes(None, -3), node.output.shape)
-        return self._gemm(node, batches, np.zeros(1, np.int64), a.shape[-1], b, right.shape[-1])
+            panels = (self._paired if dtype == LEVELS else self._in_place)(view_of(right), tile.width)
+        b = Right(tile, panels, right.data is not None or dtype == LEVELS, columns)
+        return self._gemm(
+            node, Left(Batches.of_matmul(a, panels.axes(None, -3), node.output.shape), _ONE_TAP, depth), b
+        )
 
-    def _convolution(self, node: Node, op: Conv) -> Gemm:
-        image, weights = view_of(node.inputs[0]).move_last(1), node.inputs[1].data
-        assert weights is not None
-        window, stops = op.window, node.output.shape[2:]
+    def _multiplies_bfloat16(self, weights: Value, rows: int) -> bool:
+        """Twice as fast, for rounding the left operand too. What lies past an odd depth might be a NaN."""
+        is_asked = weights.dtype == self.target.dtype == BFLOAT16 and self.target.has("avx512bf16")
+        return is_asked and weights.shape[-2] % 2 == 0 and rows > 1
+
+    def _convolution(self, node: Node, op: Conv) -> Kernel:
+        image, dtype = view_of(node.inputs[0]).move_last(1), _operand_type(node.inputs[0])
+        assert node.inputs[1].data is not None
+        weights = _merged_groups(node.inputs[1].data, op.groups, self.target.lanes)
+        window, output = op.window, _channels_last(node.output)
+        if dtype == FLOAT32 and (transforms := choose_transforms(window, weights.shape, output, self.target)):
+            image = self._contiguous(image, image.dtype)
+            return winograd_kernel(transforms, image, weights, window.pads, output, _epilogue(node), self.target)
+
+        (groups, filters, channels), stops, step = weights.shape[:3], output[1:-1], depth_step(dtype)
         axes = zip(stops, window.sizes, window.strides, window.dilations, window.pads, image.shape[1:-1], strict=True)
-        reach = [max((stop - 1) * step + (k - 1) * d + 1, pad + size) for stop, k, step, d, pad, size in axes]
-        padded = (image.shape[0], *reach, image.shape[-1])
-        dtype = _operand_type(node.inputs[0])
-        if padded != image.shape or image.dtype != dtype or not image.has_contiguous_rows:
+        reach = [max((stop - 1) * stride + (k - 1) * d + 1, pad + size) for stop, k, stride, d, pad, size in axes]
+        padded, inside = (image.shape[0], *reach, image.shape[-1]), None
+        if padded == image.shape:
+            image = self._contiguous(image, dtype)
+        elif channels >= SHORTEST_RUN * step and math.prod(window.sizes) <= MOST_MASKED_TAPS:
+            image, inside = self._contiguous(image, dtype), _taps_inside(window, image.shape[:-1], stops)
+            image = image.slice([0, *(-pad for pad in window.pads), 0], image.shape)
+        else:
             image = self.padded_copy(image, dtype, padded, (0, *window.pads, 0))
 
-        filters, channels = len(weights) // op.groups, weights.shape[1]
         taps = image.axes(1, -1).slice([0] * len(stops), window.sizes, window.dilations)
         length = channels
-        if taps.strides[-1] == channels:  # a line of the window is one run
+        if inside is None and taps.strides[-1] == channels:  # a line of the window is one run
             taps, length = taps.axes(None, -1), channels * window.sizes[-1]
-        by_run = np.moveaxis(weights, 1, -1).reshape(op.groups, filters, -1, length)
-        matrices = zero_padded(by_run, -1, _depth_step(dtype)).reshape(op.groups, filters, -1).transpose(0, 2, 1)
-        b = _pack(matrices, self._panel_width(filters))
+        by_run = np.moveaxis(weights, 2, -1).reshape(groups, filters, -1, length)
+        tile = Tile.of(math.prod(output[:-1]), filters, self.target)
+        panels = tile.pack(zero_padded(by_run, -1, step).reshape(groups, filters, -1).transpose(0, 2, 1), step)
         corners = window_corners(image, stops, window.strides)
-        batches = Batches.of_groups(corners, op.groups, channels, b.view.strides[0], filters)
-        return self._gemm(node, batches, taps.offsets(), length, b, filters)
+        batches = Batches.of_groups(corners, groups, channels, panels.strides[0], filters)
+        return self._gemm(node, Left(batches, taps.offsets(), length, inside), Right(tile, panels, True, filters))
 
-    def _panel_width(self, columns: int) -> int:
-        """The widest that wastes under an eighth of the work on columns that do not exist."""
-        widths = [vectors * self.lanes for vectors in range(self.registers // 8, 0, -1)]
-        needed = -(-columns // self.lanes) * self.lanes
-        return next(width for width in widths if -columns % width + columns < needed * 1.125)
+    def _gemm(self, node: Node, a: Left, b: Right) -> Gemm:
+        return gemm_kernel(a, b, _epilogue(node), self.target.processors)
 
-    def _in_place(self, b: View, width: int) -> Panels:
-        if b.dtype != FLOAT32 or not b.has_contiguous_rows:
-            b = self.padded_copy(b, FLOAT32, b.shape)
+    def _contiguous(self, view: View, dtype: np.dtype) -> View:
+        """Of this type, and with contiguous rows: a copy if it is not so already."""
+        return view if view.dtype == dtype and view.has_contiguous_rows else self.padded_copy(view, dtype, view.shape)
+
+    def _in_place(self, b: View, width: int) -> View:
+        b = self._contiguous(b, FLOAT32)
         shape = (*b.shape[:-2], -(-b.shape[-1] // width), b.shape[-2], width)
-        return Panels(replace(b, shape=shape, strides=(*b.strides[:-2], width, b.strides[-2], 1)), is_packed=False)
+        return replace(b, shape=shape, strides=(*b.strides[:-2], width, b.strides[-2], 1))
 
-    def _paired(self, b: View, width: int) -> Panels:
+    def _paired(self, b: View, width: int) -> View:
         """Integers that the model computes, packed at run time."""
         *batch, depth, columns = b.shape
         pairs, panels, rank = -(-depth // 2), -(-columns // width), len(batch)
@@ -130,65 +195,43 @@ class TargetSchedule(Schedule):
         turned = padded.transpose([*range(rank), rank + 2, rank, rank + 3, rank + 1])
         packed = self.padded_copy(turned, LEVELS, turned.shape).reshape((*batch, panels, pairs * 2, width))
         assert packed
-        return Panels(packed, is_packed=True)
+        return packed
 
-    def _gemm(self, node: Node, batches: Batches, taps: np.ndarray, length: int, b: Panels, columns: int) -> Gemm:
-        """Each row of the left operand is `length` elements at each of `taps`."""
-        panels, _, width = b.view.shape[-3:]
-        rows, vectors = batches.rows.size, width // self.lanes
-        heights = (1,) if rows == 1 else (6, 4, 2) if vectors > self.registers // 16 else (8, 4, 2)
-        step = _depth_step(batches.rows.dtype)
-        length += -length % step
-        piece = -(-length // (math.ceil(length / PASS_DEPTH) * step)) * step
-        runs = [
-            (tap + start, i * length + start, min(piece, length - start))
-            for i, tap in enumerate(taps)
-            for start in range(0, length, piece)
-        ]
-        runs_per_pass = min(PASS_DEPTH // piece, len(runs))
-        # Blocks are equal, and many enough that the threads' shares of the jobs are nearly equal too.
-        blocks = max(-(-rows // MAX_BLOCK_ROWS), -(-4 * (self.target.processors - 1) // (panels * len(batches.table))))
-        block_rows = -(-rows // (blocks * heights[0])) * heights[0]
-        formula, results = results_of(node)
-        return Gemm(
-            heights=heights,
-            vectors=vectors,
-            lanes=self.lanes,
-            a=Address(batches.rows),
-            row_offsets=Address(View.of(batches.rows.offsets())),
-            runs=Address(View.of(np.array(runs, np.int64))),
-            run_count=Size(len(runs)),
-            runs_per_pass=Size(runs_per_pass),
-            b=Address(b.view),
-            b_row_stride=width if b.is_packed else Size(b.view.strides[-2]),
-            b_panel_stride=Size(b.view.strides[-3]),
-            pass_size=Size(runs_per_pass * piece * width * b.is_packed),
-            batches=Address(View.of(batches.table)),
-            rows=Size(rows),
-            columns=Size(columns),
-            ragged=columns % self.lanes != 0,
-            block_rows=Size(block_rows),
-            jobs=Size(len(batches.table) * -(-rows // block_rows) * panels),
-            epilogue=Epilogue.of(formula, results[:-1], results[-1]),
-        )
+
+_ONE_TAP = np.zeros(1, np.int64)
 
 
 def _operand_type(left: Value) -> np.dtype:
-    return LEVELS if left.dtype == LEVELS else FLOAT32
+    return left.dtype if left.dtype in (LEVELS, UINT8) else FLOAT32
 
 
-def _depth_step(dtype: np.dtype) -> int:
-    return 2 if dtype == LEVELS else 1
+def _channels_last(image: Value) -> Shape:
+    return view_of(image).move_last(1).shape
 
 
-def _pack(matrices: np.ndarray, width: int) -> Panels:
-    """[..., k, n] becomes [..., n / width, k, width]. The bytes are only moved when the weights are written."""
-    step = _depth_step(matrices.dtype)
-    if matrices.dtype == LEVELS and np.array_equal(narrow := matrices.astype(np.int8), matrices):
-        matrices = narrow
-    padded = zero_padded(zero_padded(matrices, -1, width), -2, step)
-    *batch, depth, columns = padded.shape
-    split = padded.reshape(*batch, depth // step, step, columns // width, width)
-    view = View.dense((*batch, columns // width, depth, width), padded.dtype)
-    view.buffer.data = np.moveaxis(split, (-2, -3), (-4, -1))
-    return Panels(view, is_packed=True)
+def _epilogue(node: Node, output: View | None = None) -> Epilogue:
+    formula, results = results_of(node)
+    return Epilogue.of(formula, results[:-1], output or results[-1])
+
+
+def _merged_groups(weights: np.ndarray, groups: int, lanes: int) -> np.ndarray:
+    """As [group, filter, channel, ...]. Groups that together fill one vector become one, with zeros between them."""
+    filters, (channels, *window) = len(weights) // groups, weights.shape[1:]
+    count = max(n for n in range(1, max(lanes // filters, 1) + 1) if groups % n == 0)
+    parts = weights.reshape(groups // count, count, filters, channels, *window)
+    if count == 1:
+        return parts[:, 0]
+    merged = np.zeros((groups // count, count, filters, count, channels, *window), weights.dtype)
+    for i in range(count):
+        merged[:, i, :, i] = parts[:, i]
+    return merged.reshape(groups // count, count * filters, count * channels, *window)
+
+
+def _taps_inside(window: Window, pixels: Shape, stops: Shape) -> np.ndarray:
+    """For each output pixel, a bit for each tap that lies in the image. `pixels` is its batch and its space."""
+    bits, place = np.ones(pixels[0], np.int64), math.prod(window.sizes)
+    for axis, (size, stop) in enumerate(zip(pixels[1:], stops, strict=True)):
+        taps, place = np.arange(window.sizes[axis]), place // window.sizes[axis]
+        at = np.arange(stop)[:, None] * window.strides[axis] + taps * window.dilations[axis] - window.pads[axis]
+        bits = np.multiply.outer(bits, ((at >= 0) & (at < size)) @ (1 << taps * place))  # no two bits meet
+    return bits.ravel()

@@ -8,19 +8,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from compiler.dtypes import FLOAT32, FLOATS, INT32, LEVELS
-from compiler.graph.formula import Formula
+from compiler.dtypes import FLOAT32, FLOATS, INT32, LEVELS, UINT8
+from compiler.graph.formula import Formula, Term
 from compiler.graph.graph import Graph, Levels, Node, Value
 from compiler.graph.primitives import Conv, Map, MatMul
 from compiler.passes.fold_batch_norm import ADD
 from compiler.target import Target
 
 RESCALE = Formula.trace(lambda sums, scale: sums.cast(FLOAT32) * scale, [INT32, FLOAT32])
-# The bounds are operands, not literals, so that layers with different ranges share one kernel.
-ROUND = Formula.trace(
-    lambda x, inverse, low, high: (x * inverse).apply("rint").apply("max", low).apply("min", high).cast(LEVELS),
-    [FLOAT32] * 4,
-)
+
+
+def _rounding(dtype: np.dtype) -> Formula:
+    """The bounds are operands, not literals, so that layers with different ranges share one kernel."""
+
+    def to_level(x: Term, inverse: Term, low: Term, high: Term) -> Term:
+        return (x * inverse).apply("rint").apply("max", low).apply("min", high).cast(dtype)
+
+    return Formula.trace(to_level, [FLOAT32] * 4)
 
 
 def fuse_dequantisation(graph: Graph, target: Target) -> None:
@@ -39,6 +43,8 @@ def fuse_dequantisation(graph: Graph, target: Target) -> None:
 def quantise(graph: Graph, target: Target) -> None:
     """For the precision int8: a layer's input gets 256 levels between its calibrated bounds, and its weights 255
     around zero, with a scale for each column. What rounding the weights does to the mean result is added back.
+
+    Levels that start at zero, as after a ReLU, are unsigned bytes on a target that multiplies those.
     """
     rounded: dict[Value, Levels] = {}
 
@@ -53,8 +59,9 @@ def quantise(graph: Graph, target: Target) -> None:
             scale = (high - low) / 255 or 1
             lowest = round(low / scale)
             parameters = [Value.of(np.array(number, FLOAT32)) for number in (1 / scale, lowest, lowest + 255)]
-            rounded[x] = Levels(Value(x.shape, LEVELS), np.array(scale, FLOAT32))
-            nodes.append(Node(Map(ROUND, x.shape), [x, *parameters], rounded[x].values, node.origins))
+            dtype = UINT8 if lowest == 0 and target.multiplies_bytes else LEVELS
+            rounded[x] = Levels(Value(x.shape, dtype), np.array(scale, FLOAT32))
+            nodes.append(Node(Map(_rounding(dtype), x.shape), [x, *parameters], rounded[x].values, node.origins))
         levels = _rounded_weights(weights.data, _column_axis(node))
         assert levels.values.data is not None
         lost = _mean_product(node, node.observed.means, weights.data - levels.values.data * levels.scale)

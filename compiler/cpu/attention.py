@@ -1,0 +1,206 @@
+"""Attention whose scores never leave the cache.
+
+A thread packs one head's keys and values into panels, in room of its own. Then a job takes a block of queries through
+the first product, the softmax and the second product. A block's scores are few enough to keep whole, so nothing has to
+be rescaled as it would on a GPU.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from compiler.codegen.formulas import COMBINE, OPERATIONS, compute
+from compiler.codegen.kernel import Address, Size, Stage, sizes
+from compiler.codegen.language import (
+    Index,
+    Val,
+    Var,
+    builder,
+    constant,
+    lane_numbers,
+    llvm_type,
+    loop,
+    maximum,
+    minimum,
+    select,
+    unravel,
+)
+from compiler.codegen.memory import Pointer, Span
+from compiler.codegen.operands import Operand, spans
+from compiler.cpu.tile import Tile
+from compiler.dtypes import FLOAT32, INT32
+from compiler.graph.formula import Formula
+from compiler.graph.view import View
+from compiler.target import Target
+
+BLOCK_QUERIES = 24  # whole tiles of either height
+
+
+@dataclass(frozen=True)
+class Attend:
+    scoring: Tile
+    mixing: Tile
+    formula: Formula  # of the first product, and then of the extras
+    heads: tuple[Index, ...]  # all axes but the last two
+    queries: Operand  # [..., query, depth], as is the output
+    keys: Operand  # [..., key, depth], as are the values
+    values: Operand
+    extras: tuple[Operand, ...]  # [..., query, key]
+    output: Operand
+    query_count: Size
+    key_count: Size
+    depth: Size
+    limits: Pointer  # for each query, how many keys it sees
+    block_limits: Pointer  # the most of each block
+    jobs: Size
+    pitch: Size  # of the scores: more than the keys, padded to whole panels
+    packed_keys: Pointer  # [thread, panel of keys, depth, key]
+    packed_values: Pointer  # [thread, panel of depth, key, depth]
+    room: Size  # of each of those, for one thread
+    scores: Pointer  # [thread, query, key]
+
+    def program(self, stage: Stage) -> Callable[..., None]:
+        pack, score, weigh, mix = map(stage, (Attend._pack, Attend._score, Attend._weigh, Attend._mix))
+
+        def attend(p: Any, part: int, parts: int) -> None:
+            blocks = (p.query_count + BLOCK_QUERIES - 1) // BLOCK_QUERIES
+            first = p.jobs * part // parts
+            for job in range(first, p.jobs * (part + 1) // parts):
+                head, top = job // blocks, job % blocks * BLOCK_QUERIES
+                count = min(BLOCK_QUERIES, p.query_count - top)
+                if top == 0 or job == first:
+                    pack(p, part, head)
+                score(p, part, head, top, count)
+                weigh(p, part, head, top, count)
+                mix(p, part, head, top, count)
+
+        return attend
+
+    def _row(self, part: Val, query: Val) -> Pointer:
+        """A query's scores. The last place holds the inverse of their sum."""
+        return self.scores + (part * BLOCK_QUERIES + query) * self.pitch
+
+    def _pack(self, part: Val, head: Val) -> None:
+        keys, values = (operand.at(unravel(head, self.heads)) for operand in (self.keys, self.values))
+        lanes, width = self.scoring.lanes, self.scoring.width
+        for first in loop(0, (self.key_count + (width - 1)) // width * width, lanes):
+            panel = self.packed_keys + part * self.room + (first - first % width) * self.depth + first % width
+            rows = [keys.at([minimum(first + i, self.key_count - 1)]) for i in range(lanes)]
+            for column in loop(0, self.depth, lanes):
+                for i, turned in enumerate(_transposed([row.load(Span(column, lanes)) for row in rows])):
+                    panel.store(Span((column + i) * width, lanes), turned)
+        width = self.mixing.width
+        for left in loop(0, self.depth, width):
+            panel = self.packed_values + part * self.room + left * self.key_count
+            for key in loop(0, self.key_count):
+                panel.store(Span(key * width, width), values.at([key]).load(Span(left, width)))
+
+    def _score(self, part: Val, head: Val, top: Val, count: Val) -> None:
+        tile, queries = self.scoring, self.queries.at(unravel(head, self.heads))
+        for left in loop(0, self.block_limits[top // BLOCK_QUERIES], tile.width):
+            for row, rows in _tiles(tile, count):
+                sums = tile.zeros(len(rows))
+                panel = self.packed_keys + part * self.room + left * self.depth
+                tile.multiply(sums, [queries.at([top + each]).start for each in rows], panel, self.depth)
+                for total, cell in tile.cells(sums, self.pitch):
+                    (self._row(part, row) + left).store(cell, total.get())
+
+    def _weigh(self, part: Val, head: Val, top: Val, count: Val) -> None:
+        """Scores become exponentials, several vectors at a time so that their latencies overlap."""
+        width = self.scoring.width
+        heads = [extra.at(unravel(head, self.heads)) for extra in self.extras]
+        for query in loop(0, count):
+            row, extras = self._row(part, query), [extra.at([top + query]) for extra in heads]
+            limit, largest = self.limits[top + query], Var(constant(-math.inf, FLOAT32).spread(width))
+            for span in spans(0, limit, width, ragged=True):
+                whole = Span(span.start, width)
+                scores = compute(self.formula, [row.load(whole), *(each.load(span) for each in extras)].__getitem__)
+                if span.count is not None:
+                    scores = select(lane_numbers(width) < span.count.to(INT32), scores, -math.inf)
+                row.store(whole, scores)
+                largest.set(maximum(largest.get(), scores))
+            shift, total = _reduced("max", largest.get()), Var(constant(0, FLOAT32).spread(width))
+            for start in loop(0, limit, width):
+                weights = OPERATIONS["exp"](row.load(Span(start, width)) - shift)
+                row.store(Span(start, width), weights)
+                total.set(total.get() + weights)
+            for start in loop((limit + (width - 1)) // width * width, self.block_limits[top // BLOCK_QUERIES], width):
+                row.store(Span(start, width), constant(0, FLOAT32))
+            row.store(Span(self.pitch - 1), 1 / _reduced("add", total.get()))
+
+    def _mix(self, part: Val, head: Val, top: Val, count: Val) -> None:
+        tile, output = self.mixing, self.output.at(unravel(head, self.heads))
+        for left in loop(0, self.depth, tile.width):
+            for _, rows in _tiles(tile, count):
+                sums, weights = tile.zeros(len(rows)), [self._row(part, each) for each in rows]
+                panel = self.packed_values + part * self.room + left * self.key_count
+                tile.multiply(sums, weights, panel, self.block_limits[top // BLOCK_QUERIES])
+                for query, row, totals in zip(rows, weights, sums, strict=True):
+                    for j, total in enumerate(totals):
+                        span = Span(left + j * tile.lanes, tile.lanes)
+                        output.at([top + query]).store(span, total.get() * row[self.pitch - 1])
+
+
+def _tiles(tile: Tile, count: Val) -> Iterator[tuple[Val, list[Val]]]:
+    """Each tile's first row and all its rows, of which those past `count` repeat the last."""
+    for row in loop(0, count, tile.height):
+        for height in tile.lowest_with(minimum(count - row, tile.height)):
+            yield row, [minimum(row + i, count - 1) for i in range(height)]
+
+
+def _transposed(rows: list[Val]) -> list[Val]:
+    """Of a square of vectors. Each round swaps one bit of a row's number with that bit of a lane's."""
+    lanes = len(rows)
+    for bit in (1 << power for power in range(lanes.bit_length() - 1)):
+        turned = []
+        for i in range(lanes):
+            picks = llvm_type(INT32, lanes)([lane & ~bit | i & bit | lanes * bool(lane & bit) for lane in range(lanes)])
+            turned.append(Val(builder().shuffle_vector(rows[i & ~bit].llvm, rows[i | bit].llvm, picks), FLOAT32))
+        rows = turned
+    return rows
+
+
+def _reduced(operation: str, x: Val) -> Val:
+    while (half := x.lanes // 2) > 0:
+        x = COMBINE[operation](x.part(0, half), x.part(half, half))
+    return x
+
+
+def attention_kernel(
+    formula: Formula, views: Sequence[View], output: View, limits: np.ndarray, target: Target
+) -> Attend:
+    """`views` are the queries, keys, values and extras, the first three with a contiguous depth of whole vectors."""
+    *heads, query_count, depth = output.shape
+    key_count, threads = views[1].shape[-2], target.processors
+    queries, keys, values = (Operand.of(view.expand((*heads, *view.shape[-2:]))) for view in views[:3])
+    scoring = Tile.of(query_count, 1 << (key_count - 1).bit_length(), target)
+    mixing = Tile.of(query_count, math.gcd(depth, 4 * target.lanes), target)
+    padded = -(-key_count // scoring.width) * scoring.width
+    block_limits = np.maximum.reduceat(limits, range(0, query_count, BLOCK_QUERIES))
+    return Attend(
+        scoring=scoring,
+        mixing=mixing,
+        formula=formula,
+        heads=sizes(heads),
+        queries=queries,
+        keys=keys,
+        values=values,
+        extras=tuple(Operand.of(view.expand((*heads, query_count, key_count))) for view in views[3:]),
+        output=Operand.of(output),
+        query_count=Size(query_count),
+        key_count=Size(key_count),
+        depth=Size(depth),
+        limits=Address(View.of(limits.astype(np.int64))),
+        block_limits=Address(View.of(block_limits.astype(np.int64))),
+        jobs=Size(math.prod(heads) * len(block_limits)),
+        pitch=Size(padded + target.lanes),
+        packed_keys=Address(View.dense((threads, padded, depth), FLOAT32)),
+        packed_values=Address(View.dense((threads, padded, depth), FLOAT32)),
+        room=Size(padded * depth),
+        scores=Address(View.dense((threads, BLOCK_QUERIES, padded + target.lanes), FLOAT32)),
+    )

@@ -1,0 +1,134 @@
+"""Depthwise convolution and pooling of channels-last images, with a strip of neighbouring pixels in registers.
+
+Each input that a strip needs is loaded once for all the windows that hold it. The last strip of a line moves left
+to end with the line, so only a strip's outermost inputs can fall in the padding, and only those are checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compiler.codegen.epilogue import Epilogue
+from compiler.codegen.formulas import COMBINE
+from compiler.codegen.kernel import Address, Size, sizes
+from compiler.codegen.language import Index, Val, Var, as_index, constant, loop, maximum, minimum
+from compiler.codegen.memory import Pointer, Span
+from compiler.codegen.operands import spans
+from compiler.codegen.products import zero_padded
+from compiler.dtypes import FLOAT32, identity
+from compiler.graph.primitives import Shape, Window
+from compiler.graph.view import View
+
+LONGEST_STRIP = 8  # with a line of the widest window's weights, its sums fit in 16 registers
+WIDEST_WINDOW = 7
+
+
+@dataclass(frozen=True)
+class Depthwise:
+    jobs: Size  # the output's lines
+    lanes: int
+    strip: int
+    operation: str
+    taps: int  # across, as is `step`
+    step: int
+    overhangs: tuple[int, int]  # the most inputs in the padding at each end of a line
+    image: Pointer
+    image_sizes: tuple[Index, ...]  # height and width
+    image_strides: tuple[Index, ...]  # of the batch, then those
+    padding: Pointer
+    weights: Pointer | None  # [channel / lanes, down, across, lanes]; None for a pool
+    window_height: Size
+    step_down: Size
+    pads: tuple[Index, ...]
+    height: Size  # of the output, as is `width`
+    width: Size
+    channels: Size
+    ragged: bool
+    epilogue: Epilogue
+
+    def run(self, job: Val) -> None:
+        top = job % self.height * self.step_down - self.pads[0]
+        image = self.image + job // self.height * self.image_strides[0] + top * self.image_strides[1]
+        lines = maximum(-top, 0), minimum(as_index(self.image_sizes[0]) - top, self.window_height)
+        for start in loop(0, self.width, self.strip):
+            x = minimum(start, self.width - self.strip)
+            pixels = [self.epilogue.row(job * self.width + x + i) for i in range(self.strip)]
+            for span in spans(0, self.channels, self.lanes, self.ragged):
+                for line in loop(self.window_height, self.window_height + self.step_down):  # new to the next job
+                    for i in range(self.strip * self.step):
+                        at = line * self.image_strides[1] + (x * self.step + i) * self.image_strides[2]
+                        (image + at + span.start).prefetch()
+                for pixel, total in zip(pixels, self._strip(image, lines, x, span), strict=True):
+                    pixel.finish(span, total.get())
+
+    def fill(self, top: Val, bottom: Val, shift: Val) -> None:
+        """As the feeder of a pointwise convolution, whose blocks are whole lines."""
+        output = replace(self.epilogue.output, start=self.epilogue.output.start + shift)
+        for line in loop(top // self.width, bottom // self.width):
+            replace(self, epilogue=replace(self.epilogue, output=output)).run(line)
+
+    def _strip(self, image: Pointer, lines: Sequence[Val], x: Val, span: Span) -> list[Var]:
+        totals = [
+            Var(constant(identity(self.operation, FLOAT32), FLOAT32).spread(self.lanes)) for _ in range(self.strip)
+        ]
+        left, reach = x * self.step - self.pads[1], (self.strip - 1) * self.step + self.taps
+        for line in loop(*lines):
+            first = (span.start * self.window_height + line * self.lanes) * self.taps
+            cells = [Span(first + tap * self.lanes, self.lanes) for tap in range(self.taps)]
+            weights = [self.weights.load(cell) for cell in cells] if self.weights else None
+            for i in range(reach):
+                source = image + line * self.image_strides[1] + (left + i) * self.image_strides[2]
+                if not self.overhangs[0] <= i < reach - self.overhangs[1]:
+                    source = source.or_else((left + i).is_within(self.image_sizes[1]), self.padding)
+                value = source.load(span)
+                for pixel, total in enumerate(totals):
+                    if 0 <= (tap := i - pixel * self.step) < self.taps:
+                        total.set(COMBINE[self.operation](total.get(), value * weights[tap] if weights else value))
+        return totals
+
+
+def suits_strips(window: Window, dtype: np.dtype) -> bool:
+    is_plain = window.dilations == (1, 1) and dtype == FLOAT32
+    return is_plain and window.sizes[1] <= WIDEST_WINDOW and window.strides[1] <= WIDEST_WINDOW
+
+
+def depthwise_kernel(
+    window: Window,
+    operation: str,
+    image: View,
+    weights: np.ndarray | None,
+    output: Shape,
+    epilogue: Epilogue,
+    lanes: int,
+) -> Depthwise:
+    """The image and the output are channels last, the image's channels contiguous."""
+    samples, height, width, channels = output
+    taps, step, pad = window.sizes[1], window.strides[1], window.pads[1]
+    beyond = max((width - 1) * step + taps - pad - image.shape[2], 0)
+    if weights is not None:
+        weights = zero_padded(weights.reshape(channels, -1), 0, lanes).reshape(-1, lanes, weights[0].size)
+    return Depthwise(
+        jobs=Size(samples * height),
+        lanes=lanes,
+        strip=-(-width // -(-width // LONGEST_STRIP)),
+        operation=operation,
+        taps=taps,
+        step=step,
+        overhangs=(max(pad, taps // 2), max(beyond, taps // 2)),  # so that layers which pad less share the code
+        image=Address(image),
+        image_sizes=sizes(image.shape[1:3]),
+        image_strides=sizes(image.strides[:3]),
+        padding=Address(View.of(np.full(channels, identity(operation, FLOAT32), FLOAT32))),
+        weights=None if weights is None else Address(View.of(weights.swapaxes(1, 2).astype(FLOAT32))),
+        window_height=Size(window.sizes[0]),
+        step_down=Size(window.strides[0]),
+        pads=sizes(window.pads),
+        height=Size(height),
+        width=Size(width),
+        channels=Size(channels),
+        ragged=channels % lanes != 0,
+        epilogue=epilogue,
+    )

@@ -1,0 +1,273 @@
+"""Convolution by Winograd's method, for windows that move one pixel at a time over a channels-last image.
+
+The output is cut into patches of a few pixels. Transformed, a patch's inputs and the filters meet in one product for
+each point of the transform: 36 for 4 x 4 outputs of a 3 x 3 window, where a direct convolution takes 144.
+
+A job is a block of patches times a slab of panels. It keeps all that lies between in room of its thread's own:
+the inputs as [point, patch, channel], and one panel's products as [patch, point, column].
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from compiler.codegen.epilogue import Epilogue
+from compiler.codegen.kernel import Address, Size, Stage, sizes
+from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, loop, minimum, stack, unravel
+from compiler.codegen.memory import Pointer, Span
+from compiler.codegen.operands import spans
+from compiler.cpu.cook_toom import PAIRS, Transform
+from compiler.cpu.tile import Ahead, Tile
+from compiler.dtypes import FLOAT32, HALVES
+from compiler.graph.primitives import Shape, Window
+from compiler.graph.view import View
+from compiler.target import Target
+
+# Costs, in the time of one multiply-add of vectors.
+TRANSFORM_COST = 9  # for a vector at one point, in and out together
+FETCH_COST = 16  # for a vector of weights that comes from memory
+MAX_WEIGHT_BYTES = 80 << 20  # of one layer. Past this, the memory is worth more than the time
+CACHED_BYTES = 128 << 10  # of weights that stay in the second-level cache, however small the blocks are
+FEW_CHANNELS = 32  # a loop over so few costs as much as its products, unless it is unrolled
+PATCHES_AHEAD = 2  # whose pixels are asked for before they are needed
+SLAB_CHANNELS = 128  # of a grouped convolution, so that a job reads several cache lines of each pixel
+
+
+@dataclass(frozen=True)
+class Winograd:
+    down: Transform
+    across: Transform
+    tile: Tile
+    image: Pointer
+    image_sizes: tuple[Index, ...]  # height and width
+    image_strides: tuple[Index, ...]  # of the batch, then those
+    pads: tuple[Index, ...]
+    zeros: Pointer
+    channels: Index  # of a group, as are `filters` and `group_panels`. A few are built in, as their `pitch` is
+    ragged: bool
+    weights: Pointer  # [panel, point, channel, column]
+    filters: Size
+    group_panels: Size
+    panels: Size
+    slab_panels: Size
+    layout: tuple[Index, ...]  # of patches: samples, down, across
+    patches: Size
+    block_patches: Size
+    inputs: Pointer
+    pitch: Index
+    point_stride: Size
+    products: Pointer
+    output_sizes: tuple[Index, ...]
+    epilogue: Epilogue
+
+    @property
+    def points(self) -> int:
+        return self.down.points * self.across.points
+
+    def program(self, stage: Stage) -> Callable[..., None]:
+        transform, multiply, finish = map(stage, (Winograd._transform, Winograd._multiply, Winograd._finish))
+
+        def winograd(p: Any, part: int, parts: int) -> None:
+            slabs = (p.panels + p.slab_panels - 1) // p.slab_panels
+            jobs = (p.patches + p.block_patches - 1) // p.block_patches * slabs
+            for job in range(jobs * part // parts, jobs * (part + 1) // parts):
+                top, first = job // slabs * p.block_patches, job % slabs * p.slab_panels
+                count, stop = min(p.block_patches, p.patches - top), min(first + p.slab_panels, p.panels)
+                group = first // p.group_panels
+                transform(p, part, top, count, group, (stop - 1) // p.group_panels + 1 - group)
+                for panel in range(first, stop):
+                    multiply(p, part, count, panel, panel // p.group_panels - group)
+                    finish(p, part, top, count, panel)
+
+        return winograd
+
+    def _corner(self, patch: Val) -> tuple[Val, Val, Val]:
+        """The patch's sample, and its first pixel in the output."""
+        sample, y, x = unravel(patch, self.layout)
+        return sample, y * self.down.outputs, x * self.across.outputs
+
+    def _inputs(self, part: Val) -> Pointer:
+        return self.inputs + part * self.point_stride * self.points
+
+    def _products(self, part: Val, patch: Val) -> Pointer:
+        return self.products + (part * self.block_patches + patch) * (self.points * self.tile.width)
+
+    def _transform(self, part: Val, top: Val, count: Val, group: Val, groups: Val) -> None:
+        """The last patch is repeated to fill its tile, since stale bits might be slow denormals."""
+        lowest, ahead = self.tile.heights[-1], as_index(self.image_strides[2]) * (PATCHES_AHEAD * self.across.outputs)
+        for patch in loop(0, (count + (lowest - 1)) // lowest * lowest):
+            sample, y, x = self._corner(top + minimum(patch, count - 1))
+            image = self.image + sample * self.image_strides[0] + group * self.channels
+            ys, xs = y - self.pads[0], x - self.pads[1]
+            pixels = [
+                [self._pixel(image, ys + i, xs + j) for i in range(self.down.points)] for j in range(self.across.points)
+            ]
+            for span in spans(0, groups * self.channels, self.tile.lanes, self.ragged):
+                for column in pixels[-self.across.outputs :]:
+                    for pixel in column[-self.down.outputs :]:
+                        (pixel + span.start + ahead).prefetch()
+                columns = [self.down.of_inputs([pixel.load(span) for pixel in column]) for column in pixels]
+                target = self._inputs(part) + patch * self.pitch + span.start
+                for row in zip(*columns, strict=True):
+                    for value in self.across.of_inputs(row):
+                        target.store(Span(0, span.lanes), value)
+                        target += self.point_stride
+
+    def _pixel(self, image: Pointer, y: Val, x: Val) -> Pointer:
+        is_inside = y.is_within(self.image_sizes[0]) & x.is_within(self.image_sizes[1])
+        return (image + y * self.image_strides[1] + x * self.image_strides[2]).or_else(is_inside, self.zeros)
+
+    def _multiply(self, part: Val, count: Val, panel: Val, group: Val) -> None:
+        tile, size = self.tile, as_index(self.channels) * self.tile.width
+        tiles = (count + (tile.height - 1)) // tile.height
+        pace = (tiles + (tile.width - 1)) // tiles
+        for point in loop(0, self.points):
+            inputs = self._inputs(part) + point * self.point_stride + group * self.channels
+            weights = self.weights + (panel * self.points + point) * size
+            for turn in loop(0, tiles):
+                top = turn * tile.height
+                ahead = Ahead(weights + size + turn * self.channels * pace, pace)
+                if isinstance(self.channels, int):
+                    ahead = Ahead(weights + 2 * size, tile.width)
+                for height in tile.lowest_with(minimum(count - top, tile.height)):
+                    sums = tile.zeros(height)
+                    rows = [inputs + (top + i) * self.pitch for i in range(height)]
+                    tile.multiply(sums, rows, weights, self.channels, ahead=ahead)
+                    for total, cell in tile.cells(sums, self.points * tile.width):
+                        (self._products(part, top) + point * tile.width).store(cell, total.get())
+
+    def _finish(self, part: Val, top: Val, count: Val, panel: Val) -> None:
+        tile, (height, width) = self.tile, self.output_sizes
+        room = stack(llvm_type(FLOAT32, tile.lanes), self.down.outputs * self.across.outputs * tile.vectors)
+        results = Pointer(builder().bitcast(room, llvm_type(FLOAT32).as_pointer()), FLOAT32)
+        group, first = panel // self.group_panels, panel % self.group_panels * tile.width
+        left, columns = group * self.filters + first, minimum(self.filters - first, tile.width)
+        for patch in loop(0, count):
+            for column in loop(0, columns, tile.lanes):
+                self._transform_back(self._products(part, patch) + column, results + column)
+            sample, y, x = self._corner(top + patch)
+            for i in loop(0, minimum(height - y, self.down.outputs)):
+                for j in loop(0, minimum(width - x, self.across.outputs)):
+                    row = (sample * height + y + i) * width + x + j
+                    tile.prefetch(self.epilogue.row(row + PATCHES_AHEAD * self.across.outputs), left)
+                    tile.finish(
+                        self.epilogue.row(row), results + (i * self.across.outputs + j) * tile.width, left, columns
+                    )
+
+    def _transform_back(self, products: Pointer, results: Pointer) -> None:
+        def span(position: int) -> Span:
+            return Span(position * self.tile.width, self.tile.lanes)
+
+        step = self.across.points
+        columns = [
+            self.down.to_outputs([products.load(span(i)) for i in range(j, self.points, step)]) for j in range(step)
+        ]
+        values = [value for row in zip(*columns, strict=True) for value in self.across.to_outputs(row)]
+        for position, value in enumerate(values):
+            results.store(span(position), value)
+
+
+def choose_transforms(window: Window, weights: Shape, output: Shape, target: Target) -> Sequence[Transform] | None:
+    """The cheapest pair, or None where a direct convolution is cheaper. `weights` are [group, filter, channel, ...]."""
+    if len(window.sizes) != 2 or {*window.strides, *window.dilations} != {1}:
+        return None
+    (groups, filters, channels), (samples, *pixels, _) = weights[:3], output
+    inward, outward = (-(-size // target.lanes) for size in (channels, filters))
+
+    def cost(pair: Sequence[Transform]) -> float:
+        patches = samples * math.prod(-(-size // axis.outputs) for size, axis in zip(pixels, pair, strict=True))
+        points = math.prod(axis.points for axis in pair)
+        if points * groups * filters * channels * FLOAT32.itemsize > MAX_WEIGHT_BYTES:
+            return math.inf
+        multiplying = channels * outward * math.hypot(patches, FETCH_COST)  # they overlap, but not wholly
+        return points * (multiplying + patches * (inward + outward) * TRANSFORM_COST / 2)
+
+    # Rounding errors grow with the points of both axes. Next to those of 16-bit weights, they are nothing.
+    most = 6 if min(window.sizes) > 1 else 10 if target.dtype in HALVES else 8
+    choices = [
+        [Transform(points - taps + 1, taps) for points in PAIRS if taps < points <= most]
+        if taps > 1
+        else [Transform(1, 1)]
+        for taps in window.sizes
+    ]
+    best = min(itertools.product(*choices), key=cost, default=None)
+    direct = math.prod(window.sizes) * channels * outward * math.hypot(samples * math.prod(pixels), FETCH_COST)
+    return best if best and cost(best) < 0.85 * direct else None
+
+
+def winograd_kernel(
+    transforms: Sequence[Transform],
+    image: View,
+    weights: np.ndarray,
+    pads: Shape,
+    output: Shape,
+    epilogue: Epilogue,
+    target: Target,
+) -> Winograd:
+    """The image and the output are channels last, and the weights [group, filter, channel, down, across]."""
+    (down, across), (groups, filters, channels) = transforms, weights.shape[:3]
+    layout = (output[0], -(-output[1] // down.outputs), -(-output[2] // across.outputs))
+    patches, points, threads = math.prod(layout), down.points * across.points, target.processors
+    tile = Tile.of(patches, filters, target)
+    tile = replace(tile, heights=tuple(each for each in tile.heights if 2 * each >= tile.height or tile.height % 4))
+    lowest, built_in = tile.heights[-1], int if channels <= FEW_CHANNELS else Size
+    packed = _transformed(weights, down, across, tile)
+    group_panels = packed.shape[1]
+    slab_groups = min(groups, -(-SLAB_CHANNELS // channels))
+
+    # The more weights a block has to fetch, the more patches must share them.
+    size = packed.buffer.nbytes
+    blocks = -(-patches // (2 * tile.height if size <= CACHED_BYTES else 24 if size <= 16 * CACHED_BYTES else 72))
+    slab_panels = slab_groups * group_panels
+    if blocks >= threads:
+        blocks += -blocks % threads
+    elif groups == 1 and group_panels >= threads:
+        slab_panels = -(-group_panels // threads)
+    elif groups // slab_groups < threads:
+        blocks = threads
+    block_patches = -(-patches // (lowest * blocks)) * lowest
+    pitch = -(-slab_groups * channels // target.lanes) * target.lanes
+    point_stride = (block_patches * pitch // target.lanes | 1) * target.lanes  # odd, to spread over the cache's sets
+    return Winograd(
+        down=down,
+        across=across,
+        tile=tile,
+        image=Address(image),
+        image_sizes=sizes(image.shape[1:3]),
+        image_strides=sizes(image.strides[:3]),
+        pads=sizes(pads),
+        zeros=Address(View.of(np.zeros(pitch, image.dtype))),
+        channels=built_in(channels),
+        ragged=channels % target.lanes != 0,
+        weights=Address(packed),
+        filters=Size(filters),
+        group_panels=Size(group_panels),
+        panels=Size(groups * group_panels),
+        slab_panels=Size(slab_panels),
+        layout=sizes(layout),
+        patches=Size(patches),
+        block_patches=Size(block_patches),
+        inputs=Address(View.dense((threads, points, point_stride), FLOAT32)),
+        pitch=built_in(pitch),
+        point_stride=Size(point_stride),
+        products=Address(View.dense((threads, block_patches, points, tile.width), FLOAT32)),
+        output_sizes=sizes(output[1:3]),
+        epilogue=epilogue,
+    )
+
+
+def _transformed(weights: np.ndarray, down: Transform, across: Transform, tile: Tile) -> View:
+    """[group, panel, point, channel, column]. In float32 at any precision: the way back magnifies their rounding."""
+    groups, filters, channels = weights.shape[:3]
+    matrix = np.kron(down.of_filter(), across.of_filter())
+    taps = weights.reshape(groups, filters, channels, -1).transpose(0, 3, 2, 1)
+    panels = tile.pack(taps.reshape(groups, -1, filters)).buffer.data
+    assert panels is not None
+    by_tap = panels.reshape(groups, panels.shape[1], -1, channels * tile.width)
+    return View.of((matrix @ by_tap.astype(np.float64)).astype(FLOAT32))

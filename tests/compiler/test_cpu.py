@@ -1,0 +1,153 @@
+"""The kernels that a CPU chooses by shape: Winograd's, strips, fused separable convolutions, attention and bytes."""
+
+import platform
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import compiler
+from benchmarks.edits import SLOWDOWNS, WRONG_KERNEL, no_op
+from compiler.cpu.attention import Attend
+from compiler.cpu.runtime import describe
+from compiler.cpu.schedule import TargetSchedule
+from compiler.cpu.winograd import Winograd
+from compiler.dtypes import BFLOAT16, UINT8
+from compiler.target import Target
+from tests.compiler.models import arrays, attention, kinds, write_model
+
+HOST = describe(None, "fp32", 1, 0)
+AVX2 = {"arch": "x86-64-v3"} if platform.machine() == "x86_64" else {}
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """The kernels of every program that the test compiles."""
+    kernels, plan = [], TargetSchedule.plan
+
+    def spy(schedule, graph):
+        plan(schedule, graph)
+        kernels.extend(launch.kernel for launch in schedule.launches)
+
+    monkeypatch.setattr(TargetSchedule, "plan", spy)
+    return kernels
+
+
+WINOGRAD = {  # attributes, image, weights, the outputs of a patch, settings
+    "ragged patches": ("pads=[1,1,1,1]", (3, 64, 27, 30), (64, 64, 3, 3), (4, 4), {}),
+    "panels for two threads": ("pads=[1,1,1,1]", (1, 64, 15, 16), (128, 64, 3, 3), (4, 4), {"threads": 2}),
+    "ragged channels": ("pads=[0,2,3,1]", (2, 37, 22, 19), (55, 37, 3, 3), (4, 4), {"threads": 2}),
+    "AVX2": ("", (2, 37, 22, 25), (43, 37, 3, 3), (4, 4), AVX2),
+    "few pixels": ("pads=[1,1,1,1]", (1, 128, 7, 7), (64, 128, 3, 3), (2, 2), {}),
+    "5x5": ("pads=[2,2,2,2]", (1, 48, 17, 19), (64, 48, 5, 5), (2, 2), {}),
+    "1x7": ("pads=[0,3,0,3]", (2, 96, 17, 17), (64, 96, 1, 7), (1, 2), {}),
+    "7x1 in fp16": ("pads=[3,0,3,0]", (2, 96, 17, 17), (64, 96, 7, 1), (4, 1), {"precision": "fp16"}),
+    "merged groups": ("group=40, pads=[1,1,1,1]", (2, 160, 15, 16), (160, 4, 3, 3), (4, 4), {"threads": 2}),
+    "ragged groups": ("group=7, pads=[1,1,1,1]", (1, 168, 20, 20), (168, 24, 3, 3), (4, 4), {}),
+}
+
+
+@pytest.mark.parametrize("name", WINOGRAD)
+def test_winograd(cpu, planned, name):
+    attributes, image, weights, patch, settings = WINOGRAD[name]
+    body = f"c = Conv{f'<{attributes}>' if attributes else ''}(x, w, b) y = Relu(c)"
+    cpu(body, {"x": image}, {"w": weights, "b": weights[:1]}, **settings)
+    assert [(kernel.down.outputs, kernel.across.outputs) for kernel in planned if isinstance(kernel, Winograd)] == [
+        patch
+    ]
+
+
+def test_winograd_reads_a_slice_of_channels_and_adds_a_residual(cpu, planned):
+    body = "a = Conv(x, w1) s, r = Split<axis=1>(a) c = Conv<pads=[1,1,1,1]>(s, w2) y = Add(c, r)"
+    cpu(body, {"x": (2, 8, 18, 18)}, {"w1": (128, 8, 1, 1), "w2": (64, 64, 3, 3)})
+    assert any(isinstance(kernel, Winograd) for kernel in planned)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "weights", "settings"),
+    [
+        ("pads=[1,1,1,1], strides=[2,2]", (64, 64, 3, 3), {"threads": 2}),
+        ("pads=[4,0,1,5], strides=[1,2], dilations=[2,3], group=2", (40, 32, 3, 2), AVX2),
+    ],
+)
+def test_taps_in_the_padding_need_no_padded_image(cpu, planned, attributes, weights, settings):
+    cpu(f"y = Conv<{attributes}>(x, w)", {"x": (3, 64, 13, 18)}, {"w": weights}, **settings)
+    assert planned[-2].padding
+
+
+@pytest.mark.parametrize(
+    ("attributes", "image", "window", "settings"),
+    [
+        ("pads=[2,2,2,2]", (2, 42, 11, 11), (5, 5), {"threads": 2}),
+        ("pads=[2,3,3,3], strides=[2,2]", (1, 21, 21, 37), (7, 7), AVX2),
+        ("pads=[4,4,5,6], strides=[3,1]", (2, 16, 3, 2), (2, 3), {}),
+    ],
+)
+def test_depthwise_strips(cpu, attributes, image, window, settings):
+    cpu(f"y = Conv<group={image[1]}, {attributes}>(x, w)", {"x": image}, {"w": (image[1], 1, *window)}, **settings)
+
+
+SEPARABLE = (
+    """d = Conv<group=44, pads=[1,1,1,1], strides=[2,2]>(x, w1, b) r = Relu(d) p = Conv(r, w2)
+    e = Sigmoid(p) q = Conv(e, w3) y = Add(p, q)""",
+    {"x": (3, 44, 45, 53)},
+    {"w1": (44, 1, 3, 3), "b": (44,), "w2": (70, 44, 1, 1), "w3": (70, 70, 1, 1)},
+)
+
+
+@pytest.mark.parametrize("settings", [{}, {"threads": 2}, {"threads": 7}, AVX2], ids=str)
+def test_a_pointwise_convolution_takes_over_the_layer_before_it(cpu, settings):
+    kernels = cpu(*SEPARABLE, **settings).kernels
+    assert [kernels[label]["kind"] for label in ("d + r + p", "e + q + y")] == ["separable convolution", "convolution"]
+
+
+def test_a_layer_that_is_also_an_output_is_not_taken_over(cpu):
+    assert "depthwise convolution" in kinds(cpu(*SEPARABLE, outputs="r y"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ({"heads": 3, "batch": 1, "queries": 101, "keys": 101, "mask": "causal"}, {"threads": 2}),
+        ({"queries": 53, "keys": 77, "depth": 24}, AVX2),
+        ({"queries": 1, "keys": 3, "depth": 16, "mask": "none"}, {}),
+    ],
+    ids=str,
+)
+def test_attention_is_one_kernel(cpu, planned, shape, settings):
+    cpu(*attention(**shape), **settings)
+    assert [type(kernel) for kernel in planned] == [Attend]
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -3.4e38])
+def test_attention_skips_the_keys_that_a_constant_mask_hides(cpu, planned, hidden):
+    body, inputs, constants = attention(queries=150, keys=170)
+    del inputs["mask"]
+    cpu(body, inputs, constants | {"mask": np.where(np.tri(150, 170, 3), 0, hidden).astype(np.float32)}, threads=2)
+    assert planned[-1].block_limits.view.buffer.data.tolist() == [27, 51, 75, 99, 123, 147, 153]
+
+
+@pytest.mark.skipif(not HOST.multiplies_bytes, reason="needs AVX-512 with VNNI")
+def test_bytes_give_the_same_bits_as_16_bit_levels(tmp_path, planned, monkeypatch):
+    body = """a = Relu(x) c = Conv<pads=[1,1,1,1]>(a, w1) r = Relu(c) d = Conv<pads=[1,0,1,2], strides=[2,2]>(r, w2)
+        s = Relu(d) f = Flatten(s) y = MatMul(f, w3)"""
+    inputs = arrays({"x": (3, 5, 9, 9)})
+    path = write_model(tmp_path, body, inputs, {"w1": (67, 5, 3, 3), "w2": (9, 67, 3, 3), "w3": (225, 30)})
+    np.savez(tmp_path / "samples.npz", **inputs)
+    settings = {"precision": "int8", "calibration": tmp_path / "samples.npz"}
+    in_bytes = compiler.compile(path, threads=2, **settings).run(inputs)["y"]
+    monkeypatch.setattr(Target, "multiplies_bytes", False)
+    np.testing.assert_array_equal(compiler.compile(path, **settings).run(inputs)["y"], in_bytes)
+    assert sum(kernel.a.dtype == UINT8 for kernel in planned if hasattr(kernel, "a")) == 3
+
+
+@pytest.mark.skipif(not HOST.has("avx512bf16"), reason="needs AVX-512 with BF16")
+@pytest.mark.parametrize("depth", [1100, 71])
+def test_bfloat16_is_multiplied_in_pairs_if_the_depth_is_even(cpu, planned, depth):
+    cpu("y = MatMul(a, b)", {"a": (2, 23, depth)}, {"b": (depth, 70)}, precision="bf16", threads=2)
+    assert (planned[-1].a.dtype == BFLOAT16) == (depth % 2 == 0)
+
+
+@pytest.mark.parametrize("edit", [no_op(1), no_op(3), WRONG_KERNEL, *(slowdown.edit for slowdown in SLOWDOWNS)])
+def test_the_benchmarks_edits_still_apply(edit):
+    assert edit.old in (Path(compiler.__file__).parent.parent / edit.path).read_text()
