@@ -1,49 +1,125 @@
-"""The compiler's rate beside onnxruntime's with all its optimisations: python -m benchmarks.cpu_speed"""
+"""The compiler's rate on a CPU beside onnxruntime's and OpenVINO's: python -m benchmarks.cpu_speed [ROW]...
+
+Each row has a process of its own, in which the rivals take turns. All take and return NumPy arrays, so ours pays for
+its copies too. OpenVINO is left out unless it is installed: pip install --no-deps openvino
+"""
 
 import argparse
 import statistics
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 import compiler
-from benchmarks.edits import BERT, MOBILENET, RESNET
+from benchmarks.cpu_peers import Step, fastest_onnxruntime, files_of, inputs_of, openvino_step, seconds_of
 from benchmarks.race import race, table_row
+from compiler.program import Program
 from runners.caches import cache_root
+from runners.calibration import write_calibration
 from runners.zoo import ROWS, ZooRow
 
+ROW_SECONDS = 1.5  # of timing for each rival, unless the fewest rounds take longer
+BURST_SECONDS = 0.02
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 25
+SETTLING_SECONDS = 0.05  # in which the last rival's idle threads stop spinning
+# Both sides err, and one input may err more than the many that a limit is for. This only shows that they do one job.
+MARGIN = 4
 
-def measure(row: ZooRow, threads: int) -> tuple[str, float]:
-    batch, model = row.batch("cpu"), row.model(cache_root() / "zoo")
-    inputs = row.inputs(batch, seed=0)
-    program = compiler.compile(model, precision=row.precision, input_shapes=row.input_shapes(batch), threads=threads)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads slow its rival
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    # Both take and return NumPy arrays, so ours pays for its copies too.
-    steps = {"ours": partial(program.run, inputs), "theirs": partial(session.run, None, inputs)}
-    for ours, theirs in zip(program.run(inputs).values(), session.run(None, inputs), strict=True):
-        if not np.linalg.norm(ours - theirs) < row.tolerance("cpu") * np.linalg.norm(theirs):
-            raise SystemExit(f"{row.name}: the outputs differ")
-    times = race(steps, rounds=15, calls=3)
-    return table_row(row.name, batch, times["ours"], times["theirs"])
+Times = tuple[list[float], list[float]]  # ours and a peer's, for each round
+
+
+@dataclass(frozen=True)
+class Measured:
+    precision: str  # onnxruntime's
+    times: dict[str, Times]
+
+
+def compile_row(row: ZooRow, threads: int) -> Program:
+    batch = row.batch("cpu")
+    with tempfile.TemporaryDirectory(prefix="pacebot-speed-") as folder:
+        samples = Path(folder, "calibration.npz") if row.precision == "int8" else None
+        if samples:
+            write_calibration(samples, partial(row.inputs, batch), batch)
+        settings = {"precision": row.precision, "input_shapes": row.input_shapes(batch), "threads": threads}
+        return compiler.compile(row.model(cache_root() / "zoo"), calibration=samples, **settings)
+
+
+def measure(name: str, threads: int) -> Measured:
+    row = ROWS[name]
+    program, inputs = compile_row(row, threads), inputs_of(row)
+    ours, times = partial(program.run, inputs), {}
+    outputs = [*ours().values()]
+    with tempfile.TemporaryDirectory(prefix="pacebot-speed-") as scratch:
+        files = files_of(row, Path(scratch))
+        precision, step = fastest_onnxruntime(row, files, threads)
+        peers = {"onnxruntime": step}
+        del step
+        if row.recipe.is_large:  # three copies of its weights may not fit in memory
+            times |= _race(row, ours, outputs, peers, threads)
+            peers.clear()
+        if find_spec("openvino"):
+            peers["OpenVINO"] = openvino_step(row, files["fp32"], threads)
+        return Measured(precision, times | (_race(row, ours, outputs, peers, threads) if peers else {}))
+
+
+def _race(
+    row: ZooRow, ours: Callable[[], object], outputs: Sequence[np.ndarray], peers: dict[str, Step], threads: int
+) -> dict[str, Times]:
+    for peer, step in peers.items():
+        for mine, theirs in zip(outputs, step(), strict=True):
+            wide = np.asarray(theirs, np.float64)
+            if not np.linalg.norm(mine - wide) < MARGIN * row.tolerance("cpu") * np.linalg.norm(wide):
+                raise ValueError(f"{row.name}: the outputs of {peer} differ from ours")
+    once = seconds_of(ours)
+    calls, warm_ups = max(1, round(BURST_SECONDS / once)), int(once < 10 * BURST_SECONDS)
+    rounds = min(max(round(ROW_SECONDS / (once * (calls + warm_ups))), FEWEST_ROUNDS), MOST_ROUNDS)
+    times = race({"ours": ours, **peers}, rounds, calls, SETTLING_SECONDS * (threads > 1), warm_ups)
+    return {peer: (times["ours"], times[peer]) for peer in peers}
+
+
+def parse_rows(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("rows", nargs="*", metavar="ROW")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.rows if name not in ROWS]:
+        parser.error(f"no zoo row is named {unknown[0]!r}; the rows are {', '.join(ROWS)}")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1)
-    threads = parser.parse_args().threads
-    print(f"{threads} thread(s), onnxruntime {onnxruntime.__version__}\n")
-    print("| Row | Batch | Pacebot, a second | onnxruntime | Ratio (quartiles) |\n|:--|--:|--:|--:|--:|")
-    ratios = []
-    for name in (RESNET, MOBILENET, BERT):
-        line, ratio = measure(ROWS[name], threads)
-        print(line, flush=True)
-        ratios.append(ratio)
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}")
+    from benchmarks.cpu_peak import peak_gigaflops  # these import numba and onnx, which a row's process need not
+    from benchmarks.work import gigaflops
+
+    arguments = parse_rows(__doc__)
+    peak, peers = peak_gigaflops() * arguments.threads, ["onnxruntime", *["OpenVINO"] * bool(find_spec("openvino"))]
+    versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
+    print(f"{arguments.threads} thread(s), {versions}. The peak is {peak:.0f} GFLOP/s in float32.")
+    print("A share of it counts the model's arithmetic, so Winograd's method and integers can pass 100%.\n")
+    headings = ["Row", "Batch", "Pacebot, a second", "onnxruntime", "Ratio (quartiles)", "onnxruntime ran"]
+    headings += [*["OpenVINO", "Ratio"] * (len(peers) - 1), "Share of peak"]
+    print(f"| {' | '.join(headings)} |\n|:--|{'--:|' * (len(headings) - 1)}")
+    ratios: dict[str, dict[str, float]] = {peer: {} for peer in peers}
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+        for name in arguments.rows or ROWS:
+            found, batch = process.submit(measure, name, arguments.threads).result(), ROWS[name].batch("cpu")
+            line, ratios["onnxruntime"][name] = table_row(name, batch, *found.times["onnxruntime"])
+            cells = [found.precision]
+            for peer in peers[1:]:
+                ratios[peer][name] = table_row(name, batch, *found.times[peer])[1]
+                cells += [f"{batch / statistics.median(found.times[peer][1]):,.1f}", f"{ratios[peer][name]:.2f}"]
+            share = gigaflops(ROWS[name]) * batch / statistics.median(found.times["onnxruntime"][0]) / peak
+            print(line, " | ".join(cells), f"| {share:.0%} |", flush=True)
+    for peer, by_row in ratios.items():
+        mean, lowest = statistics.geometric_mean(by_row.values()), min(by_row, key=by_row.__getitem__)
+        print(f"\nAgainst {peer}: a geometric mean of {mean:.2f}. The lowest is `{lowest}`, at {by_row[lowest]:.2f}.")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 
 
 def race(
-    steps: Mapping[str, Callable[[], object]], rounds: int, calls: int, pause: float = 0
+    steps: Mapping[str, Callable[[], object]], rounds: int, calls: int, pause: float = 0, warm_ups: int = 1
 ) -> dict[str, list[float]]:
-    """Each rival's seconds for one call in each round: the median of a short burst, after one call to warm up."""
+    """Each rival's seconds for one call in each round: the median of a short burst, after the calls to warm up."""
     order, times = list(steps), {name: list[float]() for name in steps}
     shuffle = random.Random(0).shuffle
     for _ in range(rounds):
@@ -17,11 +17,11 @@ def race(
         for name in order:
             time.sleep(pause)
             burst = []
-            for _ in range(calls + 1):
+            for _ in range(warm_ups + calls):
                 start = time.perf_counter()
                 steps[name]()
                 burst.append(time.perf_counter() - start)
-            times[name].append(statistics.median(burst[1:]))
+            times[name].append(statistics.median(burst[warm_ups:]))
     return times
 
 
