@@ -12,6 +12,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import re
 import statistics
 import sys
 import traceback
@@ -91,8 +92,8 @@ def print_summary(rows: dict[str, Record]) -> None:
         print(f"\nGeometric mean of {len(ratios)} rows: {mean:.2f}. Lowest: {ratios[lowest]:.2f}, `{lowest}`.")
     for name, record in rows.items():
         for error in record["errors"]:
-            reason = [line for line in error.splitlines() if "Error" in line or "Exception" in line][-1:]
-            print(f"- `{name}` failed in {error.partition(':')[0]}:", *(line.strip()[:200] for line in reason))
+            reason = [line for line in error.splitlines() if re.match(r"[\w.]+: ", line)][-1:]
+            print(f"- `{name}` failed in {error.partition(':')[0]}:", *(line[:200] for line in reason))
 
 
 def main() -> int:
