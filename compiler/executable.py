@@ -59,6 +59,9 @@ class Step:
     nodes: tuple[str, ...]
     outputs: tuple[str, ...]  # the model's names for the values that it computes
     after: tuple[int, ...] = ()  # on a GPU, the steps that it waits for
+    # Only then does it start before they end, which saves a microsecond. Its blocks crowd onto the first free
+    # multiprocessors, and a long step would lose more than that.
+    is_brief: bool = False
 
     @property
     def label(self) -> str:

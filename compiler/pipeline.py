@@ -1,6 +1,7 @@
 """From an ONNX file to an executable: import, passes, schedule, memory plan, machine code."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,12 @@ import onnx_ir
 
 from compiler.cache import Cache
 from compiler.calibration import calibrate
-from compiler.codegen.kernel import Address, Kernel, Size, TiledAddress, arguments
+from compiler.codegen.kernel import Address, Size, TiledAddress, arguments, buffers
 from compiler.codegen.schedule import Launch, schedule_for, view_of
 from compiler.cpu import runtime
 from compiler.executable import SLACK, Executable, Place, Port, Region, Step, TensorMap
-from compiler.graph.graph import Graph, Value
-from compiler.graph.primitives import Gather
+from compiler.graph.graph import Graph, Node, Value
+from compiler.graph.primitives import Attention, Conv, Gather, MatMul
 from compiler.graph.view import Buffer
 from compiler.importer.file import external_files, open_model
 from compiler.importer.lower import lower_model
@@ -30,6 +31,7 @@ from compiler.weights import fresh_weights
 
 REUSE_MEMORY, OVERLAP, TUNE = "reuse_memory", "overlap_branches", "tune"
 SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY, OVERLAP, TUNE]
+BRIEF_PRODUCTS, BRIEF_ELEMENTS = 330e6, 1e6
 
 
 def build_executable(request: Request, cache: Cache) -> Executable:
@@ -79,17 +81,17 @@ def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
     launches, tunes = schedule.launches, request.target.card and request.switches.get(TUNE, True)
     candidates = [[launch.kernel, *(launch.rivals if tunes else ())] for launch in launches]
 
-    uses = [[buffer for kernel in kernels for buffer in _buffers(kernel)] for kernels in candidates]
+    uses = [[buffer for kernel in kernels for buffer in buffers(kernel)] for kernels in candidates]
     overlap = None if schedule.walker else _overlap(launches, request.switches.get(OVERLAP, True))
     for step, last in reversed([*enumerate(overlap.until if overlap else ())]):
         uses[last] += uses[step] if last > step else []
     offsets, arena_bytes = plan_memory(
-        [[buffer for buffer in buffers if buffer.data is None] for buffers in uses],
+        [[buffer for buffer in used if buffer.data is None] for used in uses],
         [view_of(value).buffer for value in graph.inputs.values()],
         [view_of(value).buffer for value in graph.outputs.values()],
         request.switches.get(REUSE_MEMORY, True),
     )
-    weights = Weights([buffer for buffers in uses for buffer in buffers if buffer.data is not None])
+    weights = Weights([buffer for used in uses for buffer in used if buffer.data is not None])
     places = {buffer: Place(Region.ARENA, offset) for buffer, offset in offsets.items()} | weights.places
     weights.save(cache)
 
@@ -126,17 +128,8 @@ def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
     return tune(executable, layers, request, cache)
 
 
-def _buffers(kernel: Kernel, is_written: bool | None = None) -> list[Buffer]:
-    """All of them, or only those that it writes or reads."""
-    return [
-        argument.view.buffer
-        for name, argument in arguments(kernel)
-        if isinstance(argument, Address) and is_written in (None, "output" in name.split("_"))
-    ]
-
-
 def _overlap(launches: list[Launch], is_allowed: bool) -> Overlap:
-    reads, writes = ([_buffers(launch.kernel, is_written) for launch in launches] for is_written in (False, True))
+    reads, writes = ([buffers(launch.kernel, is_written) for launch in launches] for is_written in (False, True))
     return plan_overlap(reads, writes, REACH if is_allowed else 0)
 
 
@@ -156,7 +149,18 @@ def _step(launch: Launch, code: str, places: dict[Buffer, Place], after: tuple[i
         nodes=tuple(origin.name for origin in sorted(launch.node.origins)),
         outputs=tuple(value.name for value in launch.node.output.parts or [launch.node.output] if value.name),
         after=after,
+        is_brief=_is_brief(launch.node),
     )
+
+
+def _is_brief(node: Node) -> bool:
+    """Whether a GPU takes only a few microseconds for it."""
+    depth = node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else 1
+    if isinstance(node.op, Conv):
+        depth = math.prod(node.inputs[1].shape[1:])
+    elif isinstance(node.op, Attention):
+        depth = 2 * node.inputs[1].shape[-1]
+    return node.output.size * depth <= BRIEF_PRODUCTS and max(node.output.size, node.inputs[0].size) <= BRIEF_ELEMENTS
 
 
 def _table_sizes(graph: Graph) -> dict[Buffer, int]:

@@ -16,7 +16,7 @@ from compiler.codegen.language import Index, Machine, Val, emitting
 from compiler.codegen.memory import Pointer
 from compiler.dtypes import INT64
 from compiler.executable import Tiling
-from compiler.graph.view import View
+from compiler.graph.view import Buffer, View
 
 Stage = Callable[[Any], Callable[..., int]]  # takes a method that returns a Val or None
 
@@ -77,6 +77,15 @@ def arguments(part: Any, name: str = "") -> Iterator[tuple[str, Size | Address]]
     elif is_dataclass(part):
         for field in fields(part):
             yield from arguments(getattr(part, field.name), f"{name}_{field.name}")
+
+
+def buffers(kernel: Kernel, is_written: bool | None = None) -> list[Buffer]:
+    """All that it touches, or only those that it writes or reads."""
+    return [
+        argument.view.buffer
+        for name, argument in arguments(kernel)
+        if isinstance(argument, Address) and is_written in (None, "output" in name.split("_"))
+    ]
 
 
 def _bind(part: Any, values: Iterator[Val], target: Machine) -> Any:

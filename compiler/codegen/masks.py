@@ -10,6 +10,17 @@ from compiler.graph.graph import Value
 HIDDEN = -65504.0  # fp16's lowest, the mildest mask that exporters write for "never": no score makes up for it
 
 
+def plain_scale(scores: Formula) -> float | None:
+    """The positive number that the formula multiplies its first input by, if it does nothing else."""
+    steps = scores.instructions
+    if len(steps) == 1:
+        return 1.0
+    if [step.op for step in steps] not in (["input", "constant", "mul"], ["input", "constant", "div"]):
+        return None
+    number = steps[1].value
+    return number ** (1 if steps[2].op == "mul" else -1) if 1e-6 < number < 1e6 else None
+
+
 def key_limits(scores: Formula, extras: Sequence[Value], queries: int, keys: int) -> tuple[Formula, np.ndarray] | None:
     """The formula without its mask, and how many keys each query sees. `extras` are the formula's later inputs."""
     steps = scores.instructions

@@ -18,7 +18,8 @@ from compiler.graph.view import View
 class Pad:
     jobs: Size  # one for each vector of the output, which is row-major
     lanes: int
-    shape: tuple[Index, ...]  # of the output
+    shape: tuple[Index, ...]  # of the output: the source's outer axes, those of `block`, and the last
+    block: tuple[int, ...]  # so many neighbours along the innermost outer axes go side by side
     source: Pointer
     starts: tuple[Index, ...]
     lengths: tuple[Index, ...]
@@ -27,7 +28,11 @@ class Pad:
     output: Pointer
 
     def run(self, job: Val) -> None:
-        *outer, first = map(Val.__sub__, unravel(job * self.lanes, self.shape), self.starts)
+        *places, column = unravel(job * self.lanes, self.shape)
+        phases = [places.pop() for _ in self.block]
+        for axis, (size, phase) in enumerate(zip(reversed(self.block), phases, strict=True), start=1):
+            places[-axis] = places[-axis] * size + phase
+        *outer, first = map(Val.__sub__, [*places, column], self.starts)
         values = []
         for lane in range(self.lanes):
             at = [*outer, first + lane]
@@ -37,11 +42,14 @@ class Pad:
 
 
 def pad_kernel(source: View, output: View, starts: Sequence[int], workers: Workers) -> Pad:
-    lanes = math.gcd(workers.lanes_for([output]), output.shape[-1])
+    """If the output has more axes than the source, they come before its last, and are a block's."""
+    lanes, outer = math.gcd(workers.lanes_for([output]), output.shape[-1]), len(source.shape) - 1
+    block = output.shape[outer:-1]
     return Pad(
         jobs=Size(output.size // lanes),
         lanes=lanes,
-        shape=sizes(output.shape),
+        shape=(*sizes(output.shape[:outer]), *block, Size(output.shape[-1])),
+        block=block,
         source=Address(source),
         starts=sizes(starts),
         lengths=sizes(source.shape),

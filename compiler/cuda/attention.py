@@ -59,10 +59,15 @@ class Queries:
         self.total = [Var(constant(0, FLOAT32)) for _ in range(2)]
         self.mix = [[Var(constant(0, FLOAT32)) for _ in range(4)] for _ in range(depth // 8)]
 
-    def weigh(self, half: int, scores: list[Val]) -> list[Val]:
-        """One row's next weights, after rescaling what it has so far to the new maximum."""
+    def weigh(self, half: int, scores: list[Val], scale: float | None) -> list[Val]:
+        """One row's next weights, after rescaling what it has so far to the new maximum.
+
+        With a `scale` the scores still lack it and hold no huge mask, so one multiply-add gives each exponent.
+        """
         highest = _across_row(ptx.larger, reduce(ptx.larger, scores, self.highest[half].get()))
-        fade, *weights = (machine().exp2((x - highest) * LOG2_E) for x in (self.highest[half].get(), *scores))
+        factor = LOG2_E * (scale or 1)
+        fade, offset = machine().exp2((self.highest[half].get() - highest) * factor), highest * -factor
+        weights = [machine().exp2(x * factor + offset if scale else (x - highest) * factor) for x in scores]
         self.highest[half].set(highest)
         self.total[half].set(self.total[half].get() * fade + reduce(Val.__add__, weights))
         for block in self.mix:
@@ -91,11 +96,18 @@ class FusedAttention:
     ragged: bool  # whether the last step has fewer keys
     limits: Pointer | None  # for each query: how many keys it sees, and the most that it or an earlier one does
     scores: Epilogue  # only its formula and extras are used
+    scale: float | None  # if all that the model does to the scores is to multiply them by this; `scores` then copies
     score_lanes: int
     query_blocks: Size
     blocks: Size
 
-    blocks_per_processor = 2
+    @property
+    def blocks_per_processor(self) -> int:
+        return 2
+
+    @property
+    def _warps(self) -> int:
+        return WARPS
 
     @staticmethod
     def keys_per_step(dtype: np.dtype) -> int:
@@ -103,7 +115,7 @@ class FusedAttention:
 
     @property
     def grid(self) -> Grid:
-        return Grid(self.blocks.number, WARPS * ptx.WARP, (self.height + 4 * self._step) * self._pitch)
+        return Grid(self.blocks.number, self._warps * ptx.WARP, (self.height + 4 * self._step) * self._pitch)
 
     @property
     def _dtype(self) -> np.dtype:
@@ -118,17 +130,16 @@ class FusedAttention:
         return self._dtype.itemsize * self.depth + ptx.CHUNK
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        from compiler.cuda.numba_cuda import cuda
-
-        attend, height = stage(FusedAttention._attend), self.height
+        attend = stage(FusedAttention._attend)
 
         def attention(p: Any) -> None:
-            head, block = divmod(cuda.blockIdx.x, p.query_blocks)
-            attend(p, head, (p.query_blocks - 1 - block) * height)  # under a causal mask, the last take longest
+            attend(p)
 
         return attention
 
-    def _attend(self, head: Val, top: Val) -> None:
+    def _attend(self) -> None:
+        head, block = unravel(ptx.block_number(), (0, self.query_blocks))
+        top = (self.query_blocks - 1 - block) * self.height  # under a causal mask, the last queries take longest
         q, k, v, output = (x.at(unravel(head, self.heads)) for x in (self.q, self.k, self.v, self.output))
         height, warp = self.height, ptx.thread_number() // ptx.WARP
 
@@ -144,8 +155,8 @@ class FusedAttention:
         ptx.await_inputs()
         self._copy(ptx.shared_memory(), q, top, height, self.queries)
         fetch(as_index(0))
-        ptx.await_copies(0)
-        tops = [warp * (height // WARPS) + i for i in range(0, height // WARPS, 16)]
+        self._await_copies()
+        tops = [warp * (height // self._warps) + i for i in range(0, height // self._warps, 16)]
         groups = [self._queries(head, top, row) for row in tops]
         for first_key in loop(0, end, self._step):
             with when(first_key + self._step < end):
@@ -153,26 +164,32 @@ class FusedAttention:
             products = self._products(groups, stage(first_key))
             weights = [self._weights(group, blocks, first_key) for group, blocks in zip(groups, products, strict=True)]
             self._mix(groups, weights, stage(first_key) + self._step * self._pitch)
-            ptx.await_copies(0)
+            self._await_copies()
         for group, row in zip(groups, tops, strict=True):
             self._store(group, output, top + row)
+
+    def _chunk(self, start: Val, row: Val, chunk: Index) -> Val:
+        return start + row * self._pitch + as_index(chunk) * ptx.CHUNK
+
+    def _await_copies(self) -> None:
+        ptx.await_copies(0)
 
     def _copy(self, to: Val, source: Operand, first: Val, count: int, end: Index) -> None:
         """Rows past the end repeat the last one."""
         chunk_size = ptx.CHUNK // self._dtype.itemsize
         chunks = self.depth // chunk_size
-        for turn in range(0, count * chunks, WARPS * ptx.WARP):
+        for turn in range(0, count * chunks, self._warps * ptx.WARP):
             row, chunk = unravel(ptx.thread_number() + turn, (count, chunks))
             start = source.at([minimum(first + row, as_index(end) - 1)]).start
-            ptx.copy_chunk(to + row * self._pitch + chunk * ptx.CHUNK, start + chunk * chunk_size)
+            ptx.copy_chunk(self._chunk(to, row, chunk), start + chunk * chunk_size)
 
     def _queries(self, head: Val, top: Val, row: Val) -> Queries:
         lane = ptx.thread_number() % ptx.WARP
-        start = ptx.shared_memory() + (row + lane % 16) * self._pitch + lane // 16 * ptx.CHUNK
         tokens = [minimum(top + row + lane // 4 + 8 * half, as_index(self.queries) - 1) for half in range(2)]
         scores = [self.scores.row(head * self.queries + token) for token in tokens]
         ends = [self.limits[2 * token] if self.limits else as_index(self.keys) for token in tokens]
-        fragments = [self._load(start + offset) for offset in range(0, self._pitch - ptx.CHUNK, 32)]
+        chunks = range(0, self.depth * self._dtype.itemsize // ptx.CHUNK, 2)
+        fragments = [self._load(self._chunk(ptx.shared_memory(), row + lane % 16, lane // 16 + i)) for i in chunks]
         return Queries(fragments, scores, ends, self.depth)
 
     def _load(self, address: Val) -> list[Val]:
@@ -205,7 +222,7 @@ class FusedAttention:
                         select(key + i < group.ends[half], x, -np.inf) if self.ragged or self.limits else x
                         for i, x in enumerate(score.split())
                     ]
-            weights = group.weigh(half, scores)
+            weights = group.weigh(half, scores, self.scale)
             words = vector(weights).to(self._dtype).bits_as(INT32).split()
             pairs.append([*map(ptx.round_to_tf32, words)] if self._dtype == FLOAT32 else words)
         return [[pairs[0][j], pairs[1][j], pairs[0][j + 1], pairs[1][j + 1]] for j in range(0, len(pairs[0]), 2)]

@@ -117,7 +117,9 @@ class MmaGemm:
         chunk, row, apart = thread % CHUNKS, thread // CHUNKS, tile.threads // CHUNKS
         last_row, last_column = as_index(self.results.rows) - 1, as_index(self.results.columns) - 1
         pixels = [unravel(minimum(top + row + i, last_row), self.row_sizes) for i in range(0, tile.rows, apart)]
-        columns = [minimum(left + shuffled(row + i), last_column) for i in range(0, tile.columns, apart)]
+        columns = [
+            minimum(left + shuffled(row + i, self.results.lanes), last_column) for i in range(0, tile.columns, apart)
+        ]
 
         def fetch(step: Val) -> None:
             to = self._stage(step) + row * ROW_BYTES + (chunk ^ row % 8) * ptx.CHUNK

@@ -90,7 +90,7 @@ class Runtime:
         nodes = [self._kernel_node(graph, step, []) for step in self._steps]
         for step, node in zip(self._steps, nodes, strict=True):
             for earlier in step.after:
-                add_edge(graph, nodes[earlier], node, self._starts_early)
+                add_edge(graph, nodes[earlier], node, self._starts_early and step.is_brief)
         return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
 
     @cached_property

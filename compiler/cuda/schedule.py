@@ -3,65 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from compiler.codegen.epilogue import Epilogue
-from compiler.codegen.kernel import Address, Kernel, Size, Stage, sizes
-from compiler.codegen.masks import key_limits
+from compiler.codegen.kernel import Address, Kernel, Size, sizes
+from compiler.codegen.masks import key_limits, plain_scale
 from compiler.codegen.operands import Operand, Workers
 from compiler.codegen.padding import pad_kernel
 from compiler.codegen.products import Batches, window_corners, zero_padded
 from compiler.codegen.schedule import Jobs, Launch, Schedule, results_of, view_of
 from compiler.codegen.strips import fits_strips, strips_kernels
-from compiler.cuda import ptx, tiles
+from compiler.cuda import tiles, wgmma_attention
 from compiler.cuda.attention import FusedAttention, attention_heights
-from compiler.cuda.fragments import GROUP, Results
+from compiler.cuda.each_thread import SMALL_THREADS, THREADS, EachThread, bundled
+from compiler.cuda.fragments import Results
 from compiler.cuda.mma import CHUNKS, MmaGemm, Taps
 from compiler.cuda.ptx import CHUNK, WARP
-from compiler.cuda.wgmma_plan import Operands, gathers, is_readable, merge_groups, wgmma_kernels
+from compiler.cuda.wgmma_plan import Operands, as_blocks, gathers, is_readable, merge_groups, wgmma_kernels
 from compiler.dtypes import FLOAT16, FLOAT32, HALVES, LEVELS, UINT8
-from compiler.executable import Grid
-from compiler.graph.graph import Node, Value
+from compiler.graph.formula import Formula
+from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import Attention, Conv, Pool, Shape, Window
 from compiler.graph.view import View, collapse
 from compiler.target import Target
 
-THREADS = 256
 MAX_THREADS = 1024
-THIN_BYTES = 32  # the copy engine's narrowest step: an image with less to a pixel is read a line of a window at a time
-
-
-@dataclass(frozen=True)
-class EachThread:
-    """One thread for each of a shared kernel's jobs."""
-
-    body: Jobs
-    threads: int
-
-    blocks_per_processor = 1
-
-    @property
-    def grid(self) -> Grid:
-        return Grid(-(-self.body.jobs.number // self.threads), self.threads, 8 * WARP)  # a total for each warp
-
-    def program(self, stage: Stage) -> Callable[..., None]:
-        from compiler.cuda.numba_cuda import cuda
-
-        start, run = stage(lambda kernel: ptx.await_inputs()), stage(lambda kernel, job: kernel.body.run(job))
-        threads = self.threads
-
-        def each_thread(p: Any) -> None:
-            start(p)
-            job = cuda.blockIdx.x * threads + cuda.threadIdx.x
-            if job < p.body_jobs:
-                run(p, job)
-
-        return each_thread
+THIN_BYTES = 32  # the copy engine's narrowest step; it takes as long for a pixel with less
 
 
 class TargetSchedule(Schedule):
@@ -70,6 +40,10 @@ class TargetSchedule(Schedule):
         self.workers = Workers(lanes=8, masks=False, team=MAX_THREADS, job_size=1, wanted=512 * target.processors)
         self._rivals: Sequence[Kernel] = ()
 
+    def plan(self, graph: Graph) -> None:
+        super().plan(graph)
+        self.launches = bundled(self.launches)
+
     def add(self, node: Node) -> None:
         super().add(node)
         if self._rivals:
@@ -77,8 +51,8 @@ class TargetSchedule(Schedule):
 
     def deal(self, body: Jobs) -> Kernel:
         team = getattr(body, "team", 1)
-        is_small = body.jobs.number < self.workers.wanted  # smaller blocks then reach more multiprocessors
-        return EachThread(body, team if team > WARP else THREADS // (1 + is_small))
+        usual = SMALL_THREADS if body.jobs.number < self.workers.wanted else THREADS
+        return EachThread(body, team if team > WARP else usual)
 
     def build(self, kernel: Kernel) -> bytes:
         from compiler.cuda.build import assemble, build_ptx  # imports numba, which is slow
@@ -186,33 +160,27 @@ class TargetSchedule(Schedule):
             image, stops = image.expand((1, *image.shape)).transpose((1, 0, 2, 3)), (1, *stops)
         if len(stops) != 2 or not gathers(image.shape, window, stops):
             return None
-        if given.groups == 1 == window.dilations[1] and image.shape[-1] * dtype.itemsize < THIN_BYTES:
-            return self._by_lines(image, given.weights, window, stops, dtype)
+        is_thin = given.groups == 1 and image.shape[-1] * dtype.itemsize < THIN_BYTES
+        if is_thin and window.dilations == (1, 1) and max(window.strides) > 1:
+            return self._blocks(Operands(image, given.weights, window, stops), dtype)
         if not (merged := merge_groups(given.weights, given.groups, dtype)):
             return None
         return Operands(self._readable(image, dtype, False), merged[0], window, stops, merged[1])
 
-    def _by_lines(self, image: View, weights: np.ndarray, window: Window, stops: Shape, dtype: np.dtype) -> Operands:
-        """Sees each line of a window as one pixel of many channels, in a padded copy where those pixels overlap."""
-        (batch, height, width, channels), (lines, taps), stride = image.shape, window.sizes, window.strides[1]
-        chunk = CHUNK // dtype.itemsize
-        room = channels + -channels % (chunk // math.gcd(chunk, stride))
-        reach = max((stops[1] - 1) * stride + taps, window.pads[1] + width)
-        shape = (batch, height, reach + -reach % (chunk // math.gcd(chunk, room)), room)
-        copy = self.padded_copy(image, dtype, shape, (0, 0, window.pads[1], 0))
-        strides = (*copy.strides[:2], stride * room, 1)
-        return Operands(
-            replace(copy, shape=(batch, height, stops[1], taps * room), strides=strides),
-            zero_padded(weights, -1, room).reshape(len(weights), lines, -1),
-            Window((lines, 1), (window.strides[0], 1), window.dilations, (window.pads[0], 0)),
-            stops,
-        )
+    def _blocks(self, given: Operands, dtype: np.dtype) -> Operands:
+        """A thin image, copied so that each block of pixels that the stride passes over is one wider pixel."""
+        window, channels, chunk = given.window, given.a.shape[-1], CHUNK // dtype.itemsize
+        assert window
+        room = channels + -channels % (chunk // math.gcd(chunk, math.prod(window.strides)))
+        operands = as_blocks(given, room)
+        shape = operands.a.shape
+        image = self.padded_copy(given.a, dtype, (*shape[:-1], *window.strides, room), (0, *window.pads, 0))
+        return replace(operands, a=View(image.buffer, shape, operands.a.strides))
 
-    def _results(self, node: Node, rows: int, columns: int, tile_columns: int) -> Results:
+    def _results(self, node: Node, rows: int, columns: int) -> Results:
         formula, views = results_of(node)
-        lanes = math.gcd(self.workers.lanes_for(views), columns, min(tile_columns, GROUP) // 4)
-        epilogue = Epilogue.of(formula, views[:-1], views[-1])
-        return Results(epilogue, Size(rows), Size(columns), lanes, ragged=columns % tile_columns != 0)
+        lanes = math.gcd(self.workers.lanes_for(views), columns, CHUNK // node.output.dtype.itemsize)
+        return Results(Epilogue.of(formula, views[:-1], views[-1]), Size(rows), Size(columns), lanes)
 
     def _mma(self, node: Node, batches: Batches, taps: Taps | None, b: View) -> MmaGemm:
         rows, (columns, depth), count = batches.rows.size, b.shape[-2:], len(batches.table)
@@ -232,12 +200,12 @@ class TargetSchedule(Schedule):
             row_tiles=Size(row_tiles),
             column_tiles=Size(column_tiles),
             tiles=Size(count * row_tiles * column_tiles),
-            results=self._results(node, rows, columns, tile.columns),
+            results=replace(self._results(node, rows, columns), ragged=columns % tile.columns != 0),
         )
 
     def _wgmma(self, node: Node, operands: Operands) -> Kernel:
         columns = len(operands.weights)
-        results = partial(self._results, node, node.output.size // columns, columns)
+        results = self._results(node, node.output.size // columns, columns)
         return self._first(wgmma_kernels(operands, results, self.target.processors))
 
     def _attention(self, node: Node, op: Attention) -> list[FusedAttention]:
@@ -254,8 +222,13 @@ class TargetSchedule(Schedule):
         table = None
         if limits is not None:
             table = Address(View.of(np.stack([limits, np.maximum.accumulate(limits)], 1).astype(np.int32)))
+        if scale := plain_scale(formula):
+            formula = Formula.copy(FLOAT32)
+        kind, heights = FusedAttention, attention_heights(depth, math.prod(heads) * queries, self.target.processors)
+        if self.target.arch == "sm_90a" and dtype in HALVES and depth == wgmma_attention.DEPTH:
+            kind = wgmma_attention.WgmmaAttention
         return [
-            FusedAttention(
+            kind(
                 depth,
                 height,
                 sizes(heads),
@@ -268,11 +241,12 @@ class TargetSchedule(Schedule):
                 ragged=keys % FusedAttention.keys_per_step(dtype) != 0,
                 limits=table,
                 scores=Epilogue.of(formula, extras, replace(output, shape=scores.shape, strides=scores.strides)),
+                scale=scale,
                 score_lanes=min(self.workers.lanes_for([*extras, scores]), 2),
                 query_blocks=Size(-(-queries // height)),
                 blocks=Size(math.prod(heads) * -(-queries // height)),
             )
-            for height in attention_heights(depth, math.prod(heads) * queries, self.target.processors)
+            for height in heights
         ]
 
 

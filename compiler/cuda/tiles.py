@@ -1,11 +1,13 @@
 """Ranks the ways to tile a product, from its shape. With a GPU at hand, compiler/tuning.py times the first few."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler.cuda.clusters import MAX_BLOCKS
 from compiler.cuda.fragments import GROUP
 from compiler.cuda.mma import MmaTile
-from compiler.cuda.wgmma import WgmmaTile
+from compiler.cuda.wgmma import STEP_BYTES, Ring, WgmmaTile
 
 WGMMA_TILES = [
     WgmmaTile(128, 256, 1),
@@ -17,17 +19,20 @@ WGMMA_TILES = [
     WgmmaTile(128, 160, 1),
     WgmmaTile(128, 96, 2),
     WgmmaTile(256, 64, 1),
+    WgmmaTile(192, 64, 1),
     WgmmaTile(128, 64, 2),
     WgmmaTile(64, 128, 2),
     WgmmaTile(64, 64, 3),
+    WgmmaTile(256, 32, 1),
     WgmmaTile(256, 32, 2),
+    WgmmaTile(128, 32, 2),
     WgmmaTile(128, 32, 3),
     WgmmaTile(64, 32, 4),
 ]
-NARROW_TILES = [WgmmaTile(256, 16, 2), WgmmaTile(128, 16, 4)]  # for at most 16 columns, which are packed for them
+NARROW_TILES = [WgmmaTile(256, 16, 2), WgmmaTile(128, 16, 4)]  # for at most 16 columns
 SPLIT_TILES = [WgmmaTile(128, 128, 1), WgmmaTile(64, 128, 1), WgmmaTile(64, 64, 2), WgmmaTile(64, 32, 2)]
 MMA_TILES = [MmaTile(128, 128, 64, 32, 3), MmaTile(128, 64, 64, 32, 3), MmaTile(64, 64, 32, 32, 3)]
-CANDIDATES = 8
+CANDIDATES = 7
 
 
 @dataclass(frozen=True)
@@ -39,38 +44,56 @@ class Work:
     groups: int
     steps: int
     row_bytes: int
-
-    def tiles(self, tile: WgmmaTile) -> tuple[int, int]:
-        return -(-self.rows // tile.rows), -(-self.columns // tile.columns)
+    taps: int  # in a step
 
 
-def rank_wgmma(work: Work, processors: int) -> list[tuple[WgmmaTile, int]]:
-    """Tiles, each with the number of blocks that share one. By a rough count of cycles: a step waits for the tensor
-    cores or for its bytes, and blocks that share a multiprocessor hide each other's epilogues.
-    """
+@dataclass(frozen=True)
+class Choice:
+    work: Work
+    tile: WgmmaTile
+    parts: int = 1  # blocks that share a tile
 
-    def blocks(tile: WgmmaTile, parts: int) -> int:
-        down, across = work.tiles(tile)
-        return down * across * parts
+    @property
+    def ring(self) -> Ring:
+        return Ring(self.tile, self.work.row_bytes, self.work.taps, self.parts > 1)
 
-    def cost(choice: tuple[WgmmaTile, int]) -> float:
-        tile, parts = choice
+    @property
+    def tiles(self) -> tuple[int, int]:
+        return -(-self.work.rows // self.tile.rows), -(-self.work.columns // self.tile.columns)
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.tiles) * self.parts
+
+    def fits(self, processors: int) -> bool:
+        work, tile = self.work, self.tile
+        is_in_a_group = work.groups == 1 or work.columns // work.groups % tile.columns == 0
+        is_one_wave = 2 * self.parts <= work.steps and self.blocks <= processors * tile.blocks_per_processor
+        return is_in_a_group and self.ring.stages >= 3 and (self.parts == 1 or is_one_wave)
+
+    def cycles(self, processors: int) -> float:
+        """Roughly. A step waits for the tensor cores or for its bytes, and blocks that share a multiprocessor hide
+        each other's epilogues.
+        """
+        work, tile = self.work, self.tile
+        instructions = tile.rows // 64 * work.taps * work.row_bytes // STEP_BYTES
+        products = instructions * max(tile.columns / 2, (64 + tile.columns) / 4)
+        loads = (tile.rows * max(work.row_bytes, 96) + work.taps * tile.columns * max(work.row_bytes, 64)) / 40
         area = tile.rows * tile.columns
-        step = max(area * work.row_bytes / 4096, (tile.rows + tile.columns) * max(work.row_bytes, 64) / 40)
-        tail = area / (16 * tile.blocks_per_processor) + (parts > 1) * (800 + area / 8)
-        return -(-blocks(tile, parts) // processors) * (-(-work.steps // parts) * step + tail)
+        tail = area / (16 * tile.blocks_per_processor) + (self.parts > 1) * (800 + area / 8)
+        return -(-self.blocks // processors) * (-(-work.steps // self.parts) * max(products, loads) + tail)
 
-    if work.columns <= GROUP // 2:
-        return [(tile, 1) for tile in NARROW_TILES]
-    choices = [(tile, 1) for tile in WGMMA_TILES] + [
-        (tile, parts)
-        for tile in SPLIT_TILES
-        for parts in (2, 4, MAX_BLOCKS)
-        if 2 * parts <= work.steps and blocks(tile, parts) <= processors * tile.blocks_per_processor
-    ]
-    fitting = [each for each in choices if work.groups == 1 or work.columns // work.groups % each[0].columns == 0]
-    ranked = sorted(fitting, key=cost)[:CANDIDATES]
-    return [choice for choice in ranked if cost(choice) <= 2 * cost(ranked[0])]
+
+def rank_wgmma(forms: Sequence[Work], processors: int) -> list[Choice]:
+    """The likely best ways to do one of these forms of a product."""
+    if forms[0].columns <= GROUP // 2:
+        choices = [Choice(work, tile) for work in forms for tile in NARROW_TILES]
+    else:
+        choices = [Choice(work, tile) for work in forms for tile in WGMMA_TILES]
+        choices += [Choice(work, tile, parts) for work in forms for tile in SPLIT_TILES for parts in (2, 4, MAX_BLOCKS)]
+    cycles = {choice: choice.cycles(processors) for choice in choices if choice.fits(processors)}
+    ranked = sorted(cycles, key=cycles.__getitem__)[:CANDIDATES]
+    return [choice for choice in ranked if cycles[choice] <= 2 * cycles[ranked[0]]]
 
 
 def choose_mma(rows: int, columns: int, batches: int, processors: int) -> MmaTile:

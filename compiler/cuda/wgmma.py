@@ -5,6 +5,9 @@ engine, which also gathers a convolution's windows and fills its padding with ze
 rows of a stage with `wgmma`. A stage has two barriers: `full` when its bytes have landed, `empty` when every
 multiplying warp is done with it. The feeder runs ahead into the next tile while the others store.
 
+A convolution with a stride of 1 need not fetch each tap of a line anew. Its rows then run over the padded width of the
+image, so that the next tap is the same stage, one row further on; the results in the padding are dropped.
+
 Where tiles are too few to fill the card, a cluster of blocks shares each one, and each block takes a part of its depth.
 """
 
@@ -43,6 +46,41 @@ class WgmmaTile:
 
 
 @dataclass(frozen=True)
+class Ring:
+    """How a block divides its shared memory. A stage has rows of `a`, and then the columns of `b` for each tap."""
+
+    tile: WgmmaTile
+    row_bytes: int
+    taps: int  # that share a stage's rows
+    is_split: bool  # whether blocks share the tile, and need room to add up their sums
+
+    @property
+    def rows(self) -> int:
+        return self.tile.rows + self.taps - 1
+
+    def columns_start(self, tap: int) -> int:
+        return _aligned(self.rows * self.row_bytes) + tap * self.tile.columns * self.row_bytes
+
+    @property
+    def stage_bytes(self) -> int:
+        return _aligned(self.columns_start(self.taps))
+
+    @property
+    def other_bytes(self) -> int:
+        return BARRIER_BYTES + clusters.exchange_bytes(self.tile.rows, self.tile.columns) * self.is_split
+
+    @property
+    def stages(self) -> int:
+        room = SHARED_BYTES // self.tile.blocks_per_processor - 1024 - self.other_bytes
+        return min(room // self.stage_bytes, MAX_STAGES)
+
+
+def _aligned(size: int) -> int:
+    """For the widest swizzle."""
+    return size + -size % 1024
+
+
+@dataclass(frozen=True)
 class Windows:
     """A convolution over two spatial axes. Each tuple is (height, width)."""
 
@@ -50,7 +88,7 @@ class Windows:
     strides: tuple[Index, ...]
     pads: tuple[Index, ...]
     dilations: tuple[Index, ...]
-    width: Size  # of the window
+    width: Size  # of the window; 1 if the taps of a line share a stage
     steps_per_tap: Size
     group_columns: Size  # a whole number of tiles, if there are several groups
     group_channels: Size
@@ -58,8 +96,7 @@ class Windows:
 
 @dataclass(frozen=True)
 class WgmmaGemm:
-    tile: WgmmaTile
-    row_bytes: int  # of depth in a stage
+    ring: Ring
     a: Pointer  # both are tensor maps
     b: Pointer
     windows: Windows | None
@@ -77,26 +114,13 @@ class WgmmaGemm:
 
     @property
     def grid(self) -> Grid:
-        shared = self._stages * self._stage_bytes + BARRIER_BYTES + self._exchange_bytes
+        shared = self.ring.stages * self.ring.stage_bytes + self.ring.other_bytes
         cluster = self.parts.number if isinstance(self.parts, Size) else 1
         return Grid(self.blocks.number, self.tile.multipliers + ptx.WARP, shared, cluster)
 
     @property
-    def _is_split(self) -> bool:
-        return isinstance(self.parts, Val)
-
-    @property
-    def _stage_bytes(self) -> int:
-        return -(-(self.tile.rows + self.tile.columns) * self.row_bytes // 1024) * 1024
-
-    @property
-    def _exchange_bytes(self) -> int:
-        return clusters.exchange_bytes(self.tile.rows, self.tile.columns) * self._is_split
-
-    @property
-    def _stages(self) -> int:
-        room = SHARED_BYTES // self.blocks_per_processor - 1024 - BARRIER_BYTES - self._exchange_bytes
-        return min(room // self._stage_bytes, MAX_STAGES)
+    def tile(self) -> WgmmaTile:
+        return self.ring.tile
 
     def program(self, stage: Stage) -> Callable[..., None]:
         from compiler.cuda.numba_cuda import cuda
@@ -120,11 +144,11 @@ class WgmmaGemm:
 
         return wgmma_gemm
 
-    def _ring(self, turn: Val) -> tuple[Val, Val, Val, Val]:
+    def _slot(self, turn: Val) -> tuple[Val, Val, Val, Val]:
         """The stage that a turn uses, its `full` and `empty` barriers, and the parity of its round."""
-        slot = turn % self._stages
-        barriers = ptx.shared_memory() + self._stages * self._stage_bytes + slot * 16
-        return ptx.shared_memory() + slot * self._stage_bytes, barriers, barriers + 8, turn // self._stages & 1
+        slot = turn % self.ring.stages
+        barriers = ptx.shared_memory() + self.ring.stages * self.ring.stage_bytes + slot * 16
+        return ptx.shared_memory() + slot * self.ring.stage_bytes, barriers, barriers + 8, turn // self.ring.stages & 1
 
     def _first_tile(self) -> Val:
         return ptx.block_number() // self.parts
@@ -144,44 +168,50 @@ class WgmmaGemm:
         its lanes share.
         """
         thread = ptx.thread_number()
-        with when(thread < self._stages):
-            _, full, empty, _ = self._ring(thread)
+        with when(thread < self.ring.stages):
+            _, full, empty, _ = self._slot(thread)
             ptx.asm("mbarrier.init.shared::cta.b64 [$0], 1;", full)
             ptx.asm(f"mbarrier.init.shared::cta.b64 [$0], {self.tile.multipliers // ptx.WARP};", empty)
             ptx.asm("fence.proxy.async.shared::cta;")
         with when(thread.equals(self.tile.multipliers)):
             copy_engine.prefetch_map(self.a)
             (top, left), (first, end) = self._corner(self._first_tile()), self._share()
+            first, end = first * self.ring.taps, end * self.ring.taps
             for step in loop(first, select(top > 0, first + 1, minimum(end, first + EARLY_STEPS))):
-                copy_engine.prefetch_box(self.b, left, step * (self.row_bytes // self.b.dtype.itemsize))
-        (clusters.barrier if self._is_split else ptx.barrier)()
+                copy_engine.prefetch_box(self.b, left, step * (self.ring.row_bytes // self.b.dtype.itemsize))
+        (clusters.barrier if self.ring.is_split else ptx.barrier)()
         ptx.await_inputs()
         return ptx.asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", thread // ptx.WARP, results=[INT32])[0]
 
     def _feed(self, tile: Val, first_turn: Val) -> Val:
         (top, left), (first, end) = self._corner(tile), self._share()
-        per_step = self.row_bytes // self.a.dtype.itemsize
+        ring, per_step = self.ring, self.ring.row_bytes // self.a.dtype.itemsize
         if windows := self.windows:
             sample, *pixel = unravel(top, (0, *windows.stops))
             y, x = (at * step - pad for at, step, pad in zip(pixel, windows.strides, windows.pads, strict=True))
             first_channel = left // windows.group_columns * windows.group_channels
             down, right, piece = map(Var, unravel(first, (0, windows.width, windows.steps_per_tap)))
         for step in loop(first, end):
-            stage, full, empty, parity = self._ring(first_turn + (step - first))
+            stage, full, empty, parity = self._slot(first_turn + (step - first))
             copy_engine.wait(empty, parity ^ 1)
-            copy_engine.expect(full, (self.tile.rows + self.tile.columns) * self.row_bytes)
+            copy_engine.expect(full, (ring.rows + ring.taps * self.tile.columns) * ring.row_bytes)
+            depths = [step]  # in `b`
             if windows:
                 tap = right.get() * windows.dilations[1], down.get() * windows.dilations[0]
                 channel = first_channel + piece.get() * per_step
                 copy_engine.copy_windows(self.a, (channel, x, y, sample), tap, stage, full)
+                if ring.taps > 1:
+                    taps = (down.get() * ring.taps + i for i in range(ring.taps))
+                    depths = [each * windows.steps_per_tap + piece.get() for each in taps]
                 down.set(down.get() + _count_on(right, _count_on(piece, 1, windows.steps_per_tap), windows.width))
             else:
                 copy_engine.copy_box(self.a, top, step * per_step, stage, full)
-            copy_engine.copy_box(self.b, left, step * per_step, stage + self.tile.rows * self.row_bytes, full)
-        return (first_turn + (end - first)) % (2 * self._stages)
+            for i, depth in enumerate(depths):
+                copy_engine.copy_box(self.b, left, depth * per_step, stage + ring.columns_start(i), full)
+        return (first_turn + (end - first)) % (2 * self.ring.stages)
 
     def _leave(self) -> None:
-        if self._is_split:
+        if self.ring.is_split:
             clusters.barrier()  # the one in `clusters.add_up`
 
     def _multiply(self, tile: Val, first_turn: Val, warp: Val) -> Val:
@@ -190,13 +220,14 @@ class WgmmaGemm:
         sums = [Var(constant(0, INT32 if self.a.dtype == UINT8 else FLOAT32)) for _ in range(self.tile.columns // 2)]
         end = first_turn + (last - first)
         for turn in loop(first_turn, end):
-            stage, full, _, parity = self._ring(turn)
+            stage, full, _, parity = self._slot(turn)
             copy_engine.wait(full, parity)
             totals = [total.get() for total in sums]
             ptx.asm("wgmma.fence.sync.aligned;")
-            a, b = stage + warp // 4 * 64 * self.row_bytes, stage + self.tile.rows * self.row_bytes
-            for offset in range(0, self.row_bytes, STEP_BYTES):
-                totals = self._wgmma(a + offset, b + offset, totals)
+            for tap in range(self.ring.taps):
+                a, b = stage + (warp // 4 * 64 + tap) * self.ring.row_bytes, stage + self.ring.columns_start(tap)
+                for offset in range(0, self.ring.row_bytes, STEP_BYTES):
+                    totals = self._wgmma(a + offset, b + offset, totals)
             ptx.asm("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;")  # for the step before
             for total, value in zip(sums, totals, strict=True):
                 total.set(value)
@@ -205,13 +236,13 @@ class WgmmaGemm:
         totals = ptx.asm("wgmma.wait_group.sync.aligned 0;", updates=[total.get() for total in sums])
         self._release(end - 1)
         fragments = [totals[i : i + 4] for i in range(0, len(totals), 4)]
-        if self._is_split:
-            room = ptx.shared_memory() + (self._stages * self._stage_bytes + BARRIER_BYTES)
+        if self.ring.is_split:
+            room = ptx.shared_memory() + (self.ring.stages * self.ring.stage_bytes + BARRIER_BYTES)
             for column, group in clusters.add_up(fragments, warp, as_index(self.parts), room):
                 self.results.store(group, top + warp * 16, left + column)
         else:
             self.results.store(fragments, top + warp * 16, left)
-        return end % (2 * self._stages)
+        return end % (2 * self.ring.stages)
 
     def _wgmma(self, a: Val, b: Val, totals: list[Val]) -> list[Val]:
         dtype, count = self.a.dtype, len(totals)
@@ -222,12 +253,12 @@ class WgmmaGemm:
             types, flags = f"f32.{name}.{name}", "1, 1, 1" if dtype == FLOAT32 else "1, 1, 1, 0, 0"
         shape = f"m64n{self.tile.columns}k{STEP_BYTES // dtype.itemsize}"
         text = f"wgmma.mma_async.sync.aligned.{shape}.{types} {ptx.registers(0, count)}"
-        descriptors = [matrix_descriptor(address, self.row_bytes) for address in (a, b)]
+        descriptors = [matrix_descriptor(address, self.ring.row_bytes) for address in (a, b)]
         return ptx.asm(f"{text}, ${count}, ${count + 1}, {flags};", *descriptors, updates=totals)
 
     def _release(self, turn: Val) -> None:
         with when((ptx.thread_number() % ptx.WARP).equals(0)):
-            ptx.asm("mbarrier.arrive.shared::cta.b64 _, [$0];", self._ring(turn)[2])
+            ptx.asm("mbarrier.arrive.shared::cta.b64 _, [$0];", self._slot(turn)[2])
 
 
 def matrix_descriptor(address: Val, row_bytes: int) -> Val:

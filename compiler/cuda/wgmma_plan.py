@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,13 +13,14 @@ from compiler.codegen.products import zero_padded
 from compiler.cuda import tiles
 from compiler.cuda.fragments import GROUP, Results, shuffled
 from compiler.cuda.ptx import CHUNK
-from compiler.cuda.wgmma import SWIZZLES, WgmmaGemm, WgmmaTile, Windows
+from compiler.cuda.wgmma import SWIZZLES, WgmmaGemm, Windows
 from compiler.dtypes import UINT8
 from compiler.executable import Tiling
 from compiler.graph.primitives import Shape, Window
 from compiler.graph.view import View
 
 MAX_MERGED_GROUPS = 32
+MAX_SHARED_TAPS = 7
 WIDE_STEP_ALLOWANCE = 1.25  # a wide step is faster, so it may multiply this much more, the rest being zeros
 
 
@@ -43,7 +44,7 @@ def gathers(image: Shape, window: Window, stops: Shape) -> bool:
     """Whether the windows are within the limits of the copy engine's im2col mode."""
     reach = [(size - 1) * dilation for size, dilation in zip(window.sizes, window.dilations, strict=True)]
     lower, upper = _corners(image, window, stops)
-    return max(window.strides) <= 8 and all(abs(distance) < 128 for distance in (*lower, *upper, *reach))
+    return max(window.strides) <= 8 and max(map(abs, (*lower, *upper, *reach))) < 128 - MAX_SHARED_TAPS
 
 
 def merge_groups(weights: np.ndarray, groups: int, dtype: np.dtype) -> tuple[np.ndarray, int] | None:
@@ -61,50 +62,78 @@ def merge_groups(weights: np.ndarray, groups: int, dtype: np.dtype) -> tuple[np.
     return merged.reshape(columns, taps, -1), groups // count
 
 
-def wgmma_kernels(operands: Operands, results: Callable[[int], Results], processors: int) -> list[WgmmaGemm]:
-    """The candidates, the likely best first. `results` takes the columns of a tile."""
+def as_blocks(given: Operands, room: int) -> Operands:
+    """The same convolution with a stride of 1, of an image whose pixels are the stride's blocks of pixels.
+
+    The image has the shape of that copy: its padding is included, and each old pixel has `room` channels.
+    """
+    window, (filters, _, channels) = given.window, given.weights.shape
+    assert window
+    (down, right), taps = window.strides, given.weights.reshape(filters, *window.sizes, channels)
+    padded = zero_padded(zero_padded(zero_padded(taps, 1, down), 2, right), 3, room)
+    height, width = padded.shape[1] // down, padded.shape[2] // right
+    by_block = padded.reshape(filters, height, down, width, right, room).swapaxes(2, 3)
+    weights = by_block.reshape(filters, height * width, -1)
+    shape = (given.a.shape[0], given.stops[0] + height - 1, given.stops[1] + width - 1, weights.shape[-1])
+    window = Window((height, width), (1, 1), (1, 1), (0, 0))
+    return Operands(View.dense(shape, given.a.dtype), weights, window, given.stops)
+
+
+def wgmma_kernels(operands: Operands, results: Results, processors: int) -> list[WgmmaGemm]:
+    """The candidates, the likely best first."""
     a, window, (columns, taps, channels) = operands.a, operands.window, operands.weights.shape
     row_bytes = _row_bytes(channels * a.dtype.itemsize, taps)
-    per_step, group = row_bytes // a.dtype.itemsize, GROUP if columns > GROUP // 2 else GROUP // 2
-    packed = zero_padded(zero_padded(operands.weights, -1, per_step), 0, group)
-    packed = packed[shuffled(np.arange(len(packed)), group)].reshape(len(packed), -1)
+    per_step = row_bytes // a.dtype.itemsize
+    results = replace(results, lanes=min(results.lanes, 4)) if columns <= GROUP // 2 else results
+    packed = zero_padded(zero_padded(operands.weights, -1, per_step), 0, GROUP)
+    packed = packed[shuffled(np.arange(len(packed)), results.lanes)].reshape(len(packed), -1)
     b = View.of(np.ascontiguousarray(packed, np.int8 if a.dtype == UINT8 else a.dtype))
-    rows = a.shape[0] * math.prod(operands.stops)
-    work = tiles.Work(rows, columns, operands.groups, b.shape[1] // per_step, row_bytes)
-    image, windows = _tiling(a), None
-    if window:
-        lower, upper = _corners(a.shape, window, operands.stops)
-        image = replace(image, lower_corner=lower[::-1], upper_corner=upper[::-1], steps=window.strides[::-1])
-        windows = Windows(
-            stops=sizes(operands.stops),
-            strides=sizes(window.strides),
-            pads=sizes(window.pads),
-            dilations=sizes(window.dilations),
-            width=Size(window.sizes[1]),
-            steps_per_tap=Size(work.steps // taps),
-            group_columns=Size(columns // operands.groups),
-            group_channels=Size(channels),
-        )
+    steps_per_tap = b.shape[1] // per_step // taps
     is_rows_first = b.size > a.size  # the larger operand comes from memory once, and the smaller stays in the cache
 
-    def kernel(tile: WgmmaTile, parts: int) -> WgmmaGemm:
-        down, across = work.tiles(tile)
+    def work(form: Operands, shared: int) -> tiles.Work:
+        rows = a.shape[0] * math.prod(form.stops)
+        return tiles.Work(rows, columns, operands.groups, steps_per_tap * taps // shared, row_bytes, shared)
+
+    forms = {work(operands, 1): operands}
+    if window and window.strides[1] == window.dilations[1] == 1 < window.sizes[1] <= MAX_SHARED_TAPS:
+        (height, width), (lines, shared) = operands.stops, window.sizes
+        wider = replace(operands, window=replace(window, sizes=(lines, 1)), stops=(height, width + shared - 1))
+        forms[work(wider, shared)] = wider
+
+    def kernel(choice: tiles.Choice) -> WgmmaGemm:
+        form, tile, (down, across) = forms[choice.work], choice.tile, choice.tiles
+        line = (Size(form.stops[1]), Size(operands.stops[1])) if choice.work.taps > 1 else None
         return WgmmaGemm(
-            tile=tile,
-            row_bytes=row_bytes,
-            a=TiledAddress(a, replace(image, box=(per_step, tile.rows))),
-            b=TiledAddress(b, replace(_tiling(b), box=(per_step, tile.columns))),
-            windows=windows,
-            steps=Size(work.steps),
-            parts=Size(parts) if parts > 1 else 1,
+            ring=choice.ring,
+            a=TiledAddress(a, _tiling(a, (per_step, choice.ring.rows), form)),
+            b=TiledAddress(b, _tiling(b, (per_step, tile.columns))),
+            windows=_windows(form, steps_per_tap),
+            steps=Size(choice.work.steps),
+            parts=Size(choice.parts) if choice.parts > 1 else 1,
             is_rows_first=Size(is_rows_first),
             neighbours=Size(down if is_rows_first else across),
             tiles=Size(down * across),
-            blocks=Size(min(down * across * parts, processors * tile.blocks_per_processor)),
-            results=results(tile.columns),
+            blocks=Size(min(choice.blocks, processors * tile.blocks_per_processor)),
+            results=replace(results, ragged=columns % tile.columns != 0, line=line),
         )
 
-    return [kernel(*choice) for choice in tiles.rank_wgmma(work, processors)]
+    return [*map(kernel, tiles.rank_wgmma([*forms], processors))]
+
+
+def _windows(form: Operands, steps_per_tap: int) -> Windows | None:
+    if not form.window:
+        return None
+    return Windows(
+        stops=sizes(form.stops),
+        strides=sizes(form.window.strides),
+        pads=sizes(form.window.pads),
+        dilations=sizes(form.window.dilations),
+        width=Size(form.window.sizes[1]),
+        steps_per_tap=Size(steps_per_tap),
+        group_columns=Size(len(form.weights) // form.groups),
+        group_channels=Size(form.weights.shape[-1]),
+    )
 
 
 def _row_bytes(tap_bytes: int, taps: int) -> int:
@@ -115,10 +144,14 @@ def _row_bytes(tap_bytes: int, taps: int) -> int:
     return 128 if padded[128] <= WIDE_STEP_ALLOWANCE * padded[64] else 64
 
 
-def _tiling(view: View) -> Tiling:
+def _tiling(view: View, box: tuple[int, int], form: Operands | None = None) -> Tiling:
     size = view.dtype.itemsize
     strides = tuple(stride * size or CHUNK for stride in view.strides[-2::-1])  # any will do for an axis of size 1
-    return Tiling(view.dtype.name, view.shape[::-1], strides, (0, 0))
+    tiling = Tiling(view.dtype.name, view.shape[::-1], strides, box)
+    if not (form and form.window):
+        return tiling
+    lower, upper = _corners(view.shape, form.window, form.stops)
+    return replace(tiling, lower_corner=lower[::-1], upper_corner=upper[::-1], steps=form.window.strides[::-1])
 
 
 def _corners(image: Shape, window: Window, stops: Sequence[int]) -> tuple[Shape, Shape]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from compiler.dtypes import FLOAT16, FLOAT32, HALVES, LEVELS
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, Gather, Map, Product
+from compiler.graph.primitives import Attention, Concat, Gather, Map, Product
 from compiler.target import Target
 
 
@@ -50,9 +50,13 @@ def _narrow_weights(graph: Graph, dtype: np.dtype) -> None:
 
 def _activations(graph: Graph, roots: dict[Value, Value]) -> set[Value]:
     """What products read, and what flows from them other than through a reduction."""
-    found: set[Value] = set()
+    found, readers = set[Value](), graph.readers()
     for node in graph.nodes:
         is_statistic = isinstance(node.op, Map) and node.op.space != node.output.shape
         if isinstance(node.op, Product) or (not is_statistic and found.intersection(node.reads)):
             found.add(node.output)
-    return found | {roots.get(value, value) for node in graph.nodes for value in _operands(node)}
+    found |= {roots.get(value, value) for node in graph.nodes for value in _operands(node)}
+    for node in reversed(graph.nodes):  # parts of one type can be computed straight into their whole
+        if isinstance(node.op, Concat) and node.output in found:
+            found.update(roots.get(part, part) for part in node.inputs if readers[part] == {node})
+    return found

@@ -89,10 +89,10 @@ def test_a_program_from_the_cache_has_the_fingerprint_that_it_was_built_with(com
     assert (cached.fingerprint, cached.kernels) == (built.fingerprint, built.kernels)
 
 
-def test_shuffled_columns_give_each_thread_eight_neighbours():
-    for thread in range(4):
-        positions = np.array([32 + 8 * block + 2 * thread + i for block in range(4) for i in range(2)])
-        assert shuffled(positions).tolist() == list(range(32 + 8 * thread, 40 + 8 * thread))
+@pytest.mark.parametrize("lanes", [1, 2, 4, 8])
+def test_shuffled_columns_give_four_threads_neighbouring_vectors(lanes):
+    by_thread = np.arange(32, 64).reshape(4, 4, 2).swapaxes(0, 1).reshape(4, -1, lanes)
+    assert shuffled(by_thread, lanes).swapaxes(0, 1).ravel().tolist() == list(range(32, 64))
 
 
 LARGE_BLOCK = (
@@ -100,6 +100,11 @@ LARGE_BLOCK = (
     {"x": (9, 96, 47, 47)},  # several tiles for each block, and ragged in every direction
     {"w1": (328, 96, 3, 3), "b": (328,), "w2": (328, 328, 1, 1), "w3": (32, 328, 1, 1)},
 )
+
+
+def only(tile, parts=1):
+    """Stands for the ranking. A line's taps share their rows where the tile has the room."""
+    return lambda forms, _: [[c for c in (tiles.Choice(work, tile, parts) for work in forms) if c.ring.stages > 2][-1]]
 
 
 @pytest.mark.gpu
@@ -115,7 +120,7 @@ def test_every_mma_tile(tmp_path, monkeypatch, own_cache, tile, precision):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("tile", tiles.WGMMA_TILES, ids=str)
 def test_every_wgmma_tile(tmp_path, monkeypatch, own_cache, tile, precision):
-    monkeypatch.setattr(tiles, "rank_wgmma", lambda *shape: [(tile, 1)])
+    monkeypatch.setattr(tiles, "rank_wgmma", only(tile))
     Checker(tmp_path, {"target": "cuda"})(*LARGE_BLOCK, precision=precision)
 
 
@@ -123,9 +128,9 @@ def test_every_wgmma_tile(tmp_path, monkeypatch, own_cache, tile, precision):
 @pytest.mark.parametrize("parts", [2, 4, 8])
 @pytest.mark.parametrize("tile", tiles.SPLIT_TILES, ids=str)
 def test_every_shared_tile(tmp_path, monkeypatch, own_cache, tile, parts):
-    monkeypatch.setattr(tiles, "rank_wgmma", lambda *shape: [(tile, parts)])
+    monkeypatch.setattr(tiles, "rank_wgmma", only(tile, parts))
     body = "a = Conv<pads=[1,1,1,1]>(x, w, b) y = Add(a, x)"
-    Checker(tmp_path, {"target": "cuda"})(body, {"x": (1, 136, 9, 15)}, {"w": (136, 136, 3, 3), "b": (136,)})
+    Checker(tmp_path, {"target": "cuda"})(body, {"x": (1, 200, 9, 15)}, {"w": (200, 200, 3, 3), "b": (200,)})
 
 
 @pytest.mark.gpu

@@ -1,0 +1,96 @@
+"""Runs the kernels that every target shares: one thread for each job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+from compiler.codegen.kernel import Size, Stage, arguments, buffers, sizes
+from compiler.codegen.language import Index, Val, when
+from compiler.codegen.schedule import Jobs, Launch
+from compiler.cuda import ptx
+from compiler.executable import Grid
+from compiler.graph.graph import merge_origins
+
+THREADS = 256
+SMALL_THREADS = 128  # where jobs are few, so that they reach more multiprocessors
+MAX_BUNDLE = 32
+MAX_BUNDLED_JOBS = 1 << 17  # about as many as take the time of a launch
+MAX_ARGUMENTS = 500  # a launch has 4 KiB for them
+
+
+@dataclass(frozen=True)
+class EachThread:
+    body: Jobs
+    threads: int
+
+    blocks_per_processor = 1
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(-(-self.body.jobs.number // self.threads), self.threads, 8 * ptx.WARP)  # a total for each warp
+
+    def program(self, stage: Stage) -> Callable[..., None]:
+        from compiler.cuda.numba_cuda import cuda
+
+        start, run = stage(lambda kernel: ptx.await_inputs()), stage(lambda kernel, job: kernel.body.run(job))
+        threads = self.threads
+
+        def each_thread(p: Any) -> None:
+            start(p)
+            job = cuda.blockIdx.x * threads + cuda.threadIdx.x
+            if job < p.body_jobs:
+                run(p, job)
+
+        return each_thread
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The jobs of several kernels, each from the start of a warp."""
+
+    jobs: Size
+    bodies: tuple[Jobs, ...]
+    starts: tuple[Index, ...]
+
+    def run(self, job: Val) -> None:
+        for body, start in zip(self.bodies, self.starts, strict=True):
+            with when((job - start).is_within(body.jobs)):
+                body.run(job - start)
+
+
+def bundled(launches: Sequence[Launch]) -> list[Launch]:
+    """Small neighbours that do not read each other's results become one launch, such as a recommender's lookups."""
+    runs: list[list[Launch]] = []
+    for launch in launches:
+        if runs and _can_join(runs[-1], launch):
+            runs[-1].append(launch)
+        else:
+            runs.append([launch])
+    return [_bundle(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _small_body(launch: Launch) -> Jobs | None:
+    if launch.rivals or not isinstance(launch.kernel, EachThread):
+        return None
+    body = launch.kernel.body
+    return body if body.jobs.number <= MAX_BUNDLED_JOBS and getattr(body, "team", 1) in (1, ptx.WARP) else None
+
+
+def _can_join(run: list[Launch], launch: Launch) -> bool:
+    if not (_small_body(launch) and _small_body(run[0]) and len(run) < MAX_BUNDLE):
+        return False
+    written = {buffer for each in run for buffer in buffers(each.kernel, is_written=True)}
+    fits = sum(len([*arguments(each.kernel)]) + 1 for each in (*run, launch)) < MAX_ARGUMENTS
+    return fits and written.isdisjoint(buffers(launch.kernel, is_written=False))
+
+
+def _bundle(run: list[Launch]) -> Launch:
+    bodies, nodes = tuple(filter(None, map(_small_body, run))), [launch.node for launch in run]
+    *starts, end = accumulate((body.jobs.number + -body.jobs.number % ptx.WARP for body in bodies), initial=0)
+    output = replace(nodes[0].output, parts=[part for node in nodes for part in node.output.parts or [node.output]])
+    kind = next((launch.kind for launch in run if launch.kind != "copy"), "copy")
+    node = replace(nodes[0], output=output, origins=merge_origins(*nodes))
+    return Launch(EachThread(Bundle(Size(end), bodies, sizes(starts)), SMALL_THREADS), kind, node)

@@ -1,0 +1,68 @@
+"""Fused attention on Hopper, for 16-bit heads of 64: the general kernel, with both products by `wgmma`.
+
+Queries and weights come from registers, in the layout that `mma` has too. A row of keys or values is 128 bytes of
+shared memory, swizzled as a matrix descriptor expects. Several blocks share a multiprocessor, so that one's softmax
+runs beside another's products.
+"""
+
+from dataclasses import dataclass
+
+from compiler.codegen.language import Index, Val
+from compiler.cuda import ptx
+from compiler.cuda.attention import FusedAttention, Queries
+from compiler.cuda.wgmma import STEP_BYTES, matrix_descriptor
+from compiler.dtypes import FLOAT32
+
+DEPTH = 64
+ROW_BYTES = 128
+WARPS_PER_PROCESSOR = 16  # at 128 registers a thread
+
+
+@dataclass(frozen=True)
+class WgmmaAttention(FusedAttention):
+    @property
+    def blocks_per_processor(self) -> int:
+        return WARPS_PER_PROCESSOR // self._warps
+
+    @property
+    def _warps(self) -> int:
+        return self.height // 16
+
+    @property
+    def _pitch(self) -> int:
+        return ROW_BYTES
+
+    def _chunk(self, start: Val, row: Val, chunk: Index) -> Val:
+        return start + row * ROW_BYTES + (row % 8 ^ chunk) * ptx.CHUNK
+
+    def _await_copies(self) -> None:
+        ptx.asm("cp.async.wait_group 0; fence.proxy.async.shared::cta;")
+        ptx.barrier()
+
+    def _products(self, groups: list[Queries], keys: Val) -> list[list[list[Val]]]:
+        sums = self._multiply(groups[0].fragments, keys, [])
+        return [[sums[i : i + 4] for i in range(0, len(sums), 4)]]
+
+    def _mix(self, groups: list[Queries], weights: list[list[list[Val]]], values: Val) -> None:
+        totals = [total for block in groups[0].mix for total in block]
+        sums = self._multiply(weights[0], values, [total.get() for total in totals])
+        for total, value in zip(totals, sums, strict=True):
+            total.set(value)
+
+    def _multiply(self, lefts: list[list[Val]], right: Val, sums: list[Val]) -> list[Val]:
+        """Adds to the sums, with values as the right operand; with no sums it starts them, with keys.
+
+        One statement, so that the compiler can put no write to a register between the fence and its use.
+        """
+        name, count = ptx.TYPE_NAMES[self._dtype], len(sums) or self._step // 2
+        start = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{name}.{name} {ptx.registers(0, count)}"
+        steps = [
+            f"{start}, {ptx.registers(count + 4 * i, 4)}, ${count + 4 * len(lefts) + i},"
+            f" {int(bool(sums or i))}, 1, 1, {int(bool(sums))};"
+            for i in range(len(lefts))
+        ]
+        apart = 16 * ROW_BYTES if sums else STEP_BYTES
+        descriptors = [matrix_descriptor(right + i * apart, ROW_BYTES) for i in range(len(lefts))]
+        end = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+        text, words = " ".join(["wgmma.fence.sync.aligned;", *steps, end]), [word for left in lefts for word in left]
+        return ptx.asm(text, *words, *descriptors, results=[FLOAT32] * (count - len(sums)), updates=sums)
