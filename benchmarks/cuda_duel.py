@@ -55,6 +55,7 @@ def duel(row: ZooRow, lock: GpuLock) -> dict[str, Any]:
                 step = forms.Captured(forward, tensors)
                 step.check([output.shape for output in outputs])
                 captured[form] = step
+    with lock.alone():
         heat = _timed(captured, HEAT_ROUNDS)
         record["form_seconds"] = seconds = {form: statistics.median(times) for form, times in heat.items()}
         if seconds:

@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import sys
 import traceback
@@ -21,7 +22,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_compl
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gpu_lock import QUIET_CORES, GpuLock
+import psutil
+
+from benchmarks.gpu_lock import QUIET_CORES, GpuLock, send_to_all
 from benchmarks.race import table_row
 from runners.caches import written_whole
 from runners.zoo import ROWS
@@ -59,6 +62,7 @@ def in_own_process(measure: Callable[..., Record], *arguments: object) -> Record
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(measure, *arguments).result()
     except Exception:
+        send_to_all(psutil.Process().children(), signal.SIGCONT)  # it may have died while it had stopped them
         return {"errors": [f"measuring: {traceback.format_exc()}"]}
 
 

@@ -2,9 +2,12 @@
 
 import faulthandler
 import os
+import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+import psutil
 
 from compiler.locks import gpu_lock
 
@@ -40,3 +43,20 @@ class GpuLock:
                 faulthandler.cancel_dump_traceback_later()
                 os.sched_setaffinity(0, self._busy)
                 self.held_seconds += time.perf_counter() - given
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Also stops the other rows' processes: building a peer uses the GPU too, and takes slices of its time."""
+        with self.held():
+            others = [process for process in psutil.Process(os.getppid()).children() if process.pid != os.getpid()]
+            try:
+                send_to_all(others, signal.SIGSTOP)
+                yield
+            finally:
+                send_to_all(others, signal.SIGCONT)
+
+
+def send_to_all(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)

@@ -20,7 +20,7 @@ from compiler.locks import machine_lock
 from compiler.target import Target
 
 NOT_KERNEL_SOURCE = ("importer/", "passes/")  # no kernel imports these, so editing them keeps the machine code
-KERNELS_PER_PROCESS = 6  # fewer do not pay for starting numba
+KERNELS_PER_PROCESS = 5  # fewer do not pay for starting numba
 
 
 def machine_code(kernels: Iterable[Kernel], target: Target, cache: Cache) -> dict[str, bytes]:

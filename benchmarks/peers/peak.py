@@ -23,5 +23,6 @@ def teraflops(lock: GpuLock) -> dict[str, float]:
     with lock.held():
         for name, (a, b) in operands.items():
             steps[name] = forms.Captured(partial(torch._int_mm if name == "int8" else torch.mm, a, b.T), [])
+    with lock.alone():
         times = race(steps, rounds=5, calls=3, pause=0.05)
     return {name: 2 * SIZE**3 / statistics.median(seconds) / 1e12 for name, seconds in times.items()}

@@ -91,7 +91,7 @@ def buffers(kernel: Kernel, is_written: bool | None = None) -> list[Buffer]:
 def _bind(part: Any, values: Iterator[Val], target: Machine) -> Any:
     """The same kernel with the values in place of its arguments."""
     if isinstance(part, Size):
-        return next(values).to(target.index)
+        return target.size(next(values))
     if isinstance(part, Address):
         return Pointer.at(next(values), part.dtype)
     if isinstance(part, tuple):

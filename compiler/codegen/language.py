@@ -6,6 +6,7 @@ time, while `loop` and `when` become loops and branches of the kernel. That is h
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -22,6 +23,9 @@ class Machine(Protocol):
 
     index: np.dtype  # of sizes, strides and offsets
     address_space: int
+
+    def size(self, argument: Val) -> Val:
+        """The index that a kernel's 64-bit argument stands for."""
 
     def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
         """`lanes` neighbours as they are stored; with a `count`, memory is read for only that many."""
@@ -170,10 +174,10 @@ class Val:
 
     def __floordiv__(self, other: Number) -> Val:
         """For indices, which are never negative; so is `%`."""
-        return self.binary(other, "udiv")
+        return other.into(self) if isinstance(other, Divisor) else self.binary(other, "udiv")
 
     def __mod__(self, other: Number) -> Val:
-        return self.binary(other, "urem")
+        return self - other.into(self) * other if isinstance(other, Divisor) else self.binary(other, "urem")
 
     def __and__(self, other: Number) -> Val:
         return self.binary(other, "and_")
@@ -210,6 +214,13 @@ class Val:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+class Divisor(Val, ABC):
+    """An index that a target can divide by faster than by any other."""
+
+    @abstractmethod
+    def into(self, dividend: Val) -> Val: ...
 
 
 Number = Val | float

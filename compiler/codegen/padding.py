@@ -16,10 +16,10 @@ from compiler.graph.view import View
 
 @dataclass(frozen=True)
 class Pad:
-    jobs: Size  # one for each vector of the output, which is row-major
+    jobs: Size  # one for each vector of the output, which is row-major, or for each block
     lanes: int
-    shape: tuple[Index, ...]  # of the output: the source's outer axes, those of `block`, and the last
-    block: tuple[int, ...]  # so many neighbours along the innermost outer axes go side by side
+    shape: tuple[Index, ...]  # of the jobs: the source's outer axes, and then the vectors of a row
+    block: tuple[int, ...]  # a job's elements along the source's last axes
     source: Pointer
     starts: tuple[Index, ...]
     lengths: tuple[Index, ...]
@@ -28,27 +28,26 @@ class Pad:
     output: Pointer
 
     def run(self, job: Val) -> None:
-        *places, column = unravel(job * self.lanes, self.shape)
-        phases = [places.pop() for _ in self.block]
-        for axis, (size, phase) in enumerate(zip(reversed(self.block), phases, strict=True), start=1):
-            places[-axis] = places[-axis] * size + phase
-        *outer, first = map(Val.__sub__, [*places, column], self.starts)
+        corner = unravel(job, self.shape)
+        block = (*[1] * (len(corner) - len(self.block)), *self.block)
         values = []
-        for lane in range(self.lanes):
-            at = [*outer, first + lane]
+        for offsets in np.ndindex(block):
+            at = [c * n + i - start for c, n, i, start in zip(corner, block, offsets, self.starts, strict=True)]
             inside = reduce(Val.__and__, map(Val.is_within, at, self.lengths))
             values.append((self.source + dot(at, self.strides)).or_else(inside, self.zero)[0])
-        self.output.store(Span(job * self.lanes, self.lanes), vector(values))
+        for first in range(0, len(values), self.lanes):
+            self.output.store(Span(job * len(values) + first, self.lanes), vector(values[first : first + self.lanes]))
 
 
 def pad_kernel(source: View, output: View, starts: Sequence[int], workers: Workers) -> Pad:
     """If the output has more axes than the source, they come before its last, and are a block's."""
-    lanes, outer = math.gcd(workers.lanes_for([output]), output.shape[-1]), len(source.shape) - 1
-    block = output.shape[outer:-1]
+    outer, block = output.shape[: len(source.shape) - 1], output.shape[len(source.shape) - 1 :]
+    lanes = workers.lanes_for([View.dense((math.prod(block),), output.dtype)])
+    shape, block = ((*outer, 1), block) if len(block) > 1 else ((*outer, block[0] // lanes), (lanes,))
     return Pad(
-        jobs=Size(output.size // lanes),
+        jobs=Size(math.prod(shape)),
         lanes=lanes,
-        shape=(*sizes(output.shape[:outer]), *block, Size(output.shape[-1])),
+        shape=sizes(shape),
         block=block,
         source=Address(source),
         starts=sizes(starts),

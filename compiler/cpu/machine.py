@@ -26,6 +26,9 @@ class CpuMachine:
     index: np.dtype = INT64
     address_space = 0
 
+    def size(self, argument: Val) -> Val:
+        return argument
+
     def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
         kind = llvm_type(dtype, lanes)
         pointer = builder().bitcast(pointer, kind.as_pointer())

@@ -50,7 +50,7 @@ def add_kernel(graph: Any, function: Any, grid: Grid, arguments: list[int], afte
     launch.func, launch.sharedMemBytes = function, grid.shared_bytes
     launch.gridDimX, launch.gridDimY, launch.gridDimZ = grid.blocks, 1, 1
     launch.blockDimX, launch.blockDimY, launch.blockDimZ = grid.threads, 1, 1
-    values = (ctypes.c_int64 * len(arguments))(*arguments)
+    values = (ctypes.c_uint64 * len(arguments))(*arguments)
     addresses = (ctypes.c_void_p * len(values))(*(ctypes.addressof(values) + 8 * i for i in range(len(values))))
     launch.kernelParams = ctypes.addressof(addresses)
     node = call("cuGraphAddKernelNode", graph, after, len(after), launch)

@@ -33,18 +33,18 @@ class EachThread:
         return Grid(-(-self.body.jobs.number // self.threads), self.threads, 8 * ptx.WARP)  # a total for each warp
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        from compiler.cuda.numba_cuda import cuda
-
-        start, run = stage(lambda kernel: ptx.await_inputs()), stage(lambda kernel, job: kernel.body.run(job))
-        threads = self.threads
+        run = stage(EachThread._run)
 
         def each_thread(p: Any) -> None:
-            start(p)
-            job = cuda.blockIdx.x * threads + cuda.threadIdx.x
-            if job < p.body_jobs:
-                run(p, job)
+            run(p)
 
         return each_thread
+
+    def _run(self) -> None:
+        ptx.await_inputs()
+        job = ptx.block_number() * self.threads + ptx.thread_number()
+        with when(job.is_within(self.body.jobs)):
+            self.body.run(job)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from compiler.codegen.language import Val, builder, call, llvm_type, select, vector, when
 from compiler.cuda import ptx
+from compiler.cuda.division import Reciprocal
 from compiler.dtypes import BFLOAT16, BOOL, FLOAT32, HALVES, INT32, INT64
 
 GLOBAL_MEMORY = 1
@@ -17,6 +18,9 @@ class CudaMachine:
 
     def __init__(self, starts_early: bool) -> None:
         self.starts_early = starts_early  # whether a kernel may start before those that it reads from have ended
+
+    def size(self, argument: Val) -> Val:
+        return Reciprocal(argument)
 
     def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
         assert count is None

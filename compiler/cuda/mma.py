@@ -48,6 +48,11 @@ class Taps:
     strides: tuple[Index, ...]
     image_sizes: tuple[Index, ...]
 
+    def of(self, chunk: Val) -> list[Val]:
+        """The table's rows are padded to whole vectors of four."""
+        width = len(self.strides) // 4 * 4 + 4
+        return [x for first in range(0, width, 4) for x in self.table.load(Span(chunk * width + first, 4)).split()]
+
 
 @dataclass(frozen=True)
 class MmaGemm:
@@ -73,18 +78,16 @@ class MmaGemm:
         return Grid(self.tiles.number, self.tile.threads, self.tile.stages * self.tile.stage_bytes)
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        from compiler.cuda.numba_cuda import cuda
-
-        multiply, height, width = stage(MmaGemm._multiply), self.tile.rows, self.tile.columns
+        multiply = stage(MmaGemm._multiply)
 
         def mma_gemm(p: Any) -> None:
-            others, column = divmod(cuda.blockIdx.x, p.column_tiles)
-            batch, row = divmod(others, p.row_tiles)
-            multiply(p, batch, row * height, column * width)
+            multiply(p)
 
         return mma_gemm
 
-    def _multiply(self, batch: Val, top: Val, left: Val) -> None:
+    def _multiply(self) -> None:
+        batch, down, across = unravel(ptx.block_number(), (0, self.row_tiles, self.column_tiles))
+        top, left = down * self.tile.rows, across * self.tile.columns
         tile, warp = self.tile, ptx.thread_number() // ptx.WARP
         ptx.await_inputs()
         a_start, b_start, *origin = self.batches.load(Span(batch * 4, 4)).split()
@@ -126,7 +129,7 @@ class MmaGemm:
             number = step * CHUNKS + chunk
             depth = number * (ptx.CHUNK // a.dtype.itemsize)
             exists = depth < self.depth
-            offset, *distances = self.taps.table.load(Span(number * 4, 4)).split() if self.taps else [depth]
+            offset, *distances = self.taps.of(number) if self.taps else [depth]
             for i, pixel in enumerate(pixels):
                 inside = exists
                 if self.taps:

@@ -45,6 +45,12 @@ def starts_early(arch: str) -> bool:
     return int(arch.removeprefix("sm_").removesuffix("a")) >= 90
 
 
+def with_reciprocal(size: int) -> int:
+    """A size as kernels take it: see division.py."""
+    factor = (((1 << (size - 1).bit_length()) - size) << 32) // size + 1 if size > 0 else 0
+    return factor << 32 | size & 0xFFFFFFFF
+
+
 class Runtime:
     def __init__(self, executable: Executable, weights: np.ndarray, target: Target, device: int) -> None:
         card = find_device(device)
@@ -114,7 +120,9 @@ class Runtime:
     def _resolve(self, argument: int | Place | TensorMap) -> int:
         if isinstance(argument, TensorMap):
             return self._maps[argument]
-        return self._starts[argument.region] + argument.offset if isinstance(argument, Place) else argument
+        if isinstance(argument, Place):
+            return self._starts[argument.region] + argument.offset
+        return with_reciprocal(argument)
 
     def _allocate(self, size: int) -> int:
         return int(self._own("cuMemFree", call("cuMemAlloc", size)))

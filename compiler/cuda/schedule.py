@@ -131,8 +131,6 @@ class TargetSchedule(Schedule):
         window, stops = op.window, node.output.shape[2:]
         image, weights = view_of(node.inputs[0]).move_last(1), node.inputs[1].data
         assert weights is not None
-        if len(stops) > 3:
-            raise NotImplementedError(f"a GPU convolution has at most 3 spatial axes, and this has {len(stops)}")
         by_tap = np.moveaxis(weights, 1, -1).reshape(len(weights), -1, weights.shape[1])
         dtype = self._wgmma_type(node)
         if dtype is not None and (operands := self._windows(Operands(image, by_tap, window, stops, op.groups), dtype)):
@@ -218,7 +216,9 @@ class TargetSchedule(Schedule):
         formula, limits = key_limits(op.scores, node.inputs[3:], queries, keys) or (op.scores, None)
         read = max(int(step.value) for step in formula.instructions if step.op == "input")
         extras = [view_of(value).expand(scores.shape) for value in node.inputs[3 : 3 + read]]
-        by_head = [Operand.of(view.expand((*heads, *view.shape[-2:]))) for view in (q, k, v, output)]
+        if len(heads) == 2 and k.shape[1:-2] == v.shape[1:-2] and 1 < (groups := math.prod(k.shape[1:-2])) < heads[1]:
+            heads = [heads[0], groups, heads[1] // groups]
+        by_head = [Operand.of(_by_head(view, output.shape[:-2], heads)) for view in (q, k, v, output)]
         table = None
         if limits is not None:
             table = Address(View.of(np.stack([limits, np.maximum.accumulate(limits)], 1).astype(np.int32)))
@@ -250,6 +250,15 @@ class TargetSchedule(Schedule):
         ]
 
 
+def _by_head(view: View, given: Shape, heads: Sequence[int]) -> View:
+    """With these leading axes, which are the `given` ones unless groups of heads share their keys and values."""
+    is_shared = len(heads) > len(given) and view.shape[1:-2] == (heads[1],)
+    shape = (*heads[:2], 1) if is_shared else heads
+    result = (view if is_shared else view.expand((*given, *view.shape[-2:]))).reshape((*shape, *view.shape[-2:]))
+    assert result  # splitting one axis never needs a copy
+    return result.expand((*heads, *view.shape[-2:]))
+
+
 def _packed(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.ascontiguousarray(zero_padded(weights, -1, CHUNK // dtype.itemsize), dtype)
 
@@ -260,7 +269,7 @@ def _taps(image: View, window: Window) -> Taps:
     distances = [
         at * dilation - pad for at, dilation, pad in zip(positions, window.dilations, window.pads, strict=True)
     ]
-    table = np.zeros((len(channel), 4), np.int32)
+    table = np.zeros((len(channel), len(distances) // 4 * 4 + 4), np.int32)
     table[:, 0] = np.dot(image.strides[1:-1], distances) + channel * chunk
     table[:, 1 : 1 + len(distances)] = np.transpose(distances)
     return Taps(Address(View.of(zero_padded(table, 0, CHUNKS))), sizes(window.strides), sizes(image.shape[1:-1]))

@@ -127,20 +127,21 @@ class WgmmaGemm:
 
         methods = WgmmaGemm._first_tile, WgmmaGemm._start, WgmmaGemm._feed, WgmmaGemm._leave, WgmmaGemm._multiply
         first_tile, start, feed, leave, multiply = map(stage, methods)
-        feeder = self.tile.multipliers
+        counts = stage(lambda kernel: kernel.tiles), stage(lambda kernel: kernel.blocks)
+        feeder, (tiles, blocks) = self.tile.multipliers, counts
 
         def wgmma_gemm(p: Any) -> None:
             warp = start(p)
             tile, turn = first_tile(p), 0
             if warp * 32 >= feeder:
-                while cuda.threadIdx.x == feeder and tile < p.tiles:
+                while cuda.threadIdx.x == feeder and tile < tiles(p):
                     turn = feed(p, tile, turn)
-                    tile += p.blocks
+                    tile += blocks(p)
                 leave(p)
             else:
-                while tile < p.tiles:
+                while tile < tiles(p):
                     turn = multiply(p, tile, turn, warp)
-                    tile += p.blocks
+                    tile += blocks(p)
 
         return wgmma_gemm
 

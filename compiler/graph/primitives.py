@@ -91,7 +91,10 @@ class Pool:
 
 @dataclass(frozen=True)
 class Attention:
-    """softmax(scores(q @ k, *others)) @ v, for the inputs q, k, v and others. k comes transposed."""
+    """softmax(scores(q @ k, *others)) @ v, for the inputs q, k, v and others. k comes transposed.
+
+    On a GPU, k and v may have fewer heads than q: each then serves as many of q's in a row.
+    """
 
     scores: Formula
 

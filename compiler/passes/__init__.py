@@ -17,7 +17,9 @@ from compiler.passes.join_in_place import join_in_place
 from compiler.passes.map_before_joining import map_before_joining
 from compiler.passes.merge_repeats import merge_repeats
 from compiler.passes.merge_siblings import merge_siblings
+from compiler.passes.share_heads import share_heads
 from compiler.passes.split_integer_sums import split_integer_sums
+from compiler.passes.widen_pixels import widen_pixels
 from compiler.target import Target
 
 
@@ -41,10 +43,12 @@ PASSES = [
     Pass("fuse_elementwise", fuse_elementwise),
     Pass("fuse_epilogues", fuse_epilogues),
     Pass("fuse_attention", fuse_attention),
+    Pass("share_heads", share_heads),
     Pass("fuse_reductions", fuse_reductions),
     Pass("merge_siblings", merge_siblings),
     Pass("choose_precision", choose_precision, required=True),
     Pass("fuse_vector_products", fuse_vector_products),
+    Pass("widen_pixels", widen_pixels),
     Pass("join_in_place", join_in_place),
     Pass("choose_layouts", choose_layouts, required=True),
 ]

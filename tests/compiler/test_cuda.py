@@ -1,14 +1,16 @@
 """The CUDA back end. Without a GPU these compile it; the tests marked `gpu` run every tile."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import compiler
+from compiler.cache import Cache
 from compiler.cuda import build, tiles
 from compiler.cuda.fragments import shuffled
-from tests.compiler.models import Checker, arrays, attention, kinds, write_model
+from tests.compiler.models import LIMITS, Checker, arrays, assert_close, attention, kinds, write_model
 
 RESIDUAL_BLOCK = (
     "a = Conv<pads=[1,1,1,1]>(x, w1) r = Relu(a) p = MaxPool<kernel_shape=[2,2]>(r) b = Conv<pads=[1,1,1,1]>(p, w2, b2)"
@@ -66,6 +68,28 @@ def test_attention_compiles_to_one_kernel(compile_for):
     program, ptx, _ = compile_for(*attention(), arch="sm_80", precision="fp16")
     assert kinds(program) == ["attention"]
     assert "ldmatrix.sync.aligned.m8n8.x4.trans" in ptx
+
+
+def grouped_heads():
+    """Six heads of queries share two of keys and values."""
+    body = """
+        k5 = Expand(k, five) k4 = Reshape(k5, four) kt = Transpose<perm=[0,1,3,2]>(k4) v5 = Expand(v, five)
+        v4 = Reshape(v5, four) raw = MatMul(q, kt) scores = Div(raw, root) weights = Softmax(scores)
+        y = MatMul(weights, v4)
+    """
+    inputs = {"q": (2, 6, 40, 64), "k": (2, 2, 1, 40, 64), "v": (2, 2, 1, 40, 64)}
+    return body, inputs, {"five": [2, 2, 3, 40, 64], "four": [2, 6, 40, 64], "root": np.float32(8)}
+
+
+def test_grouped_heads_need_no_copy(compile_for):
+    program, _, _ = compile_for(*grouped_heads(), arch="sm_90a")
+    assert [step.kind for step in program._executable.steps] == ["attention"]
+
+
+def test_attention_on_hopper_leaves_its_products_asynchronous(compile_for):
+    _, ptx, report = compile_for(*attention(), arch="sm_90a", precision="fp16")
+    assert "wgmma" in ptx
+    assert "serialized" not in report
 
 
 def test_a_division_in_an_epilogue_leaves_the_products_asynchronous(compile_for):
@@ -144,3 +168,28 @@ def test_profile_times_every_kernel(tmp_path):
     seconds = program.profile(arrays(RESIDUAL_BLOCK[1]))
     assert list(seconds) == ["a + r", "p", "b + s + t", "y"]
     assert min(seconds.values()) > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_grouped_heads(tmp_path, precision):
+    Checker(tmp_path, {"target": "cuda"})(*grouped_heads(), precision=precision)
+
+
+@pytest.mark.gpu
+def test_a_convolution_over_four_axes(tmp_path):
+    x, weights = arrays({"x": (1, 8, 3, 4, 3, 4), "w": (8, 8, 2, 2, 2, 2)}).values()
+    path = write_model(tmp_path, "y = Conv(x, w)", {"x": x}, {"w": weights})
+    on_gpu, on_cpu = (compiler.compile(path, target=target).run({"x": x})["y"] for target in ("cuda", "cpu"))
+    assert_close(on_gpu, on_cpu, LIMITS["tf32"])
+
+
+@pytest.mark.gpu
+def test_a_program_follows_the_choices_in_its_cache(tmp_path, own_cache):
+    check = partial(Checker(tmp_path, {"target": "cuda"}), *RESIDUAL_BLOCK)
+    choices, fingerprints = check()._executable.choices, []
+    for choice in 0, 1:  # as when the base's cache overrules the head's
+        for name in choices:
+            Cache().write(name, b"%d" % choice)
+        fingerprints.append(check().fingerprint)
+    assert fingerprints[0] != fingerprints[1]

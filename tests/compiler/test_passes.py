@@ -17,6 +17,7 @@ BLOCK = (
     {"w": (8, 8, 3, 3), "scale": (8,), "shift": (8,), "variance": np.full(8, 2, np.float32)},
 )
 
+FOR_THE_BLOCK = ("fold_batch_norm", "fuse_elementwise", "fuse_epilogues", "fuse_reductions", "reuse_memory")
 IMAGE, FILTERS = {"x": (2, 16, 5, 7)}, {"w1": (16, 16, 1, 1), "w2": (32, 16, 3, 3), "w3": (16, 64, 1, 1)}
 # For each pass a model, and its kernels.
 BRANCHED = {
@@ -73,12 +74,7 @@ def test_a_residual_block_is_one_kernel(check):
 @pytest.mark.parametrize("switch", [*(each.name for each in PASSES if not each.required), "reuse_memory"])
 def test_the_answer_is_the_same_with_a_pass_off(cpu, switch):
     changed = cpu(*BLOCK, options={switch: False}).fingerprint != cpu(*BLOCK).fingerprint
-    assert changed or switch in (
-        "fuse_attention",
-        "fuse_dequantisation",
-        "fuse_vector_products",
-        *BRANCHED,
-    )  # those need other models
+    assert changed == (switch in FOR_THE_BLOCK)
 
 
 @pytest.mark.parametrize("inner", ["conv", "norm", "sum", "active"])
