@@ -32,12 +32,12 @@ def with_gpu_passes(request, tmp_path, monkeypatch):
     return Checker(tmp_path, {"target": request.param})
 
 
-@pytest.mark.parametrize(("operator", "gates", "per_step"), [("LSTM<", 4, 2), ("GRU<linear_before_reset=1,", 3, 1)])
-def test_a_recurrences_gates_do_their_own_products(with_gpu_passes, operator, gates, per_step):
+@pytest.mark.parametrize(("operator", "gates", "kernels"), [("LSTM<", 4, 5), ("GRU<linear_before_reset=1,", 3, 3)])
+def test_a_recurrences_gates_do_their_own_products(with_gpu_passes, operator, gates, kernels):
     constants = {"w": (1, gates * 20, 9), "r": (1, gates * 20, 20), "b": (1, gates * 40)}
     body = f"y = {operator} hidden_size=20>(x, w, r, b, , h)"
     program = with_gpu_passes(body, {"x": (3, 1, 9), "h": (1, 1, 20)}, constants, limit=1e-3)
-    assert [step.kind for step in program._executable.steps].count("reduction") == 3 * per_step
+    assert [step.kind for step in program._executable.steps] == ["matrix product", *["reduction"] * kernels]
 
 
 def test_one_rows_product_is_a_reduction_with_its_epilogue(with_gpu_passes):
