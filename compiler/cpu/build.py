@@ -1,7 +1,12 @@
 """Compiles a kernel with numba to an object file, which later processes load without numba."""
 
+from collections.abc import Callable
+from typing import Any
+
 import llvmlite.binding as llvm
-from numba import njit, types
+from numba import types
+from numba.core.compiler import Flags, compile_extra
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from compiler.codegen.kernel import Kernel, numba_function
@@ -12,12 +17,7 @@ from compiler.target import Target
 def build_object(kernel: Kernel, target: Target) -> bytes:
     """An object file that exports `void kernel(int64 *arguments, int64 part, int64 parts)`."""
     function, parameters = numba_function(kernel, CpuMachine(), types, intrinsic)
-    signature = (parameters, types.int64, types.int64)
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    compiled = njit(signature, **options)(function)
-    module = llvm.parse_assembly(compiled.inspect_llvm(signature))
-    # numba's names count the functions compiled so far; with a fixed one, equal kernels give equal bytes.
-    module.get_function(compiled.overloads[signature].fndesc.llvm_func_name).name = "body"
+    module = _lowered(function, (parameters, types.int64, types.int64))
     entry = llvm.parse_assembly(_entry(parameters.count))
     entry.triple, entry.data_layout = module.triple, module.data_layout
     entry.link_in(module)
@@ -27,10 +27,25 @@ def build_object(kernel: Kernel, target: Target) -> bytes:
     machine = llvm.Target.from_triple(entry.triple).create_target_machine(
         cpu=target.arch, features=target.features, opt=3, reloc="pic", codemodel="small"
     )
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(entry, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(entry, passes)
     return machine.emit_object(entry)
+
+
+def _lowered(function: Callable[..., None], signature: tuple[Any, ...]) -> Any:
+    """As a module that defines `body`. `njit` would go on to optimise it twice, and make code that nobody runs."""
+    flags = Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model = "numpy"
+    result = compile_extra(cpu_target.typing_context, cpu_target.target_context, function, signature, None, flags, {})
+    module = llvm.parse_assembly(result.library.get_llvm_str())
+    # numba's names count the functions compiled so far; with a fixed one, equal kernels give equal bytes.
+    module.get_function(result.fndesc.llvm_func_name).name = "body"
+    for called in dict.fromkeys(result.library._linking_libraries):  # such as `min`
+        module.link_in(llvm.parse_assembly(called.get_llvm_str()))
+    return module
 
 
 def _entry(count: int) -> str:
