@@ -92,6 +92,9 @@ class Attend:
             panel = self.packed_keys + part * self.room + (first - first % width) * self.depth + first % width
             rows = [keys.at([minimum(first + i, self.key_count - 1)]) for i in range(lanes)]
             for column in loop(0, self.depth, lanes):
+                for i in range(lanes):
+                    (keys.at([first + lanes + i]).start + column).prefetch()
+                    (values.at([first + i]).start + column).prefetch()
                 for i, turned in enumerate(_transposed([row.load(Span(column, lanes)) for row in rows])):
                     panel.store(Span((column + i) * width, lanes), turned)
         width = self.mixing.width
@@ -114,7 +117,11 @@ class Attend:
         """Scores become exponentials, several vectors at a time so that their latencies overlap."""
         width = self.scoring.width
         heads = [extra.at(unravel(head, self.heads)) for extra in self.extras]
+        queries, output = (operand.at(unravel(head, self.heads)) for operand in (self.queries, self.output))
         for query in loop(0, count):
+            for column in loop(0, self.depth, self.scoring.lanes):
+                (queries.at([top + query + BLOCK_QUERIES]).start + column).prefetch()
+                (output.at([top + query]).start + column).prefetch()
             row, extras = self._row(part, query), [extra.at([top + query]) for extra in heads]
             limit, largest = self.limits[top + query], Var(constant(-math.inf, FLOAT32).spread(width))
             for span in spans(0, limit, width, ragged=True):

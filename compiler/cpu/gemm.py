@@ -20,14 +20,16 @@ import numpy as np
 
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.kernel import Address, Size, Stage
-from compiler.codegen.language import Index, Val, builder, llvm_type, loop, minimum, stack, when
-from compiler.codegen.memory import Pointer
+from compiler.codegen.language import Index, Val, loop, minimum, when
+from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.products import Batches
 from compiler.cpu.tile import Ahead, Tile, depth_step, sums_of
-from compiler.dtypes import FLOAT32, INT64
+from compiler.dtypes import FLOAT32, HALVES
 from compiler.graph.view import View
 
 MAX_BLOCK_ROWS = 256  # of partial sums that wait on the stack between passes
+EVEN_ENOUGH = 8  # jobs for each thread, with which one more hardly matters
+WIDENING_ROWS = 96  # of a block. With fewer, each tile may as well widen 16-bit weights for itself
 PASS_DEPTH = 512  # steps of a panel in one pass: 128 KiB at the widest, so two fit in any second-level cache
 
 
@@ -64,6 +66,7 @@ class Gemm:
     b: Pointer
     b_pitch: Index | None  # if it is not packed
     b_panel_stride: Size
+    widens: bool  # whether each pass first turns its part of `b` into float32, once for all tiles
     pace: Size  # each tile's share of a row of a panel, in fetching the next pass's weights from memory
     batches: Pointer  # for each: offsets in a and b, then the first row and column of the output
     rows: Size
@@ -74,8 +77,8 @@ class Gemm:
 
     def program(self, stage: Stage) -> Callable[..., None]:
         height, width = self.tile.height, self.tile.width
-        scratch, fill, prefetch, multiply, finish = map(
-            stage, (Gemm._scratch, Gemm._fill, Gemm._prefetch, Gemm._multiply, Gemm._finish)
+        scratch, fill, widen, prefetch, multiply, finish = map(
+            stage, (Gemm._scratch, Gemm._fill, Gemm._widen, Gemm._prefetch, Gemm._multiply, Gemm._finish)
         )
 
         def gemm(p: Any, part: int, parts: int) -> None:
@@ -92,12 +95,13 @@ class Gemm:
                 run = 0
                 while run < p.run_count:
                     stop = min(run + p.runs_per_pass, p.run_count)
+                    wide = widen(p, batch, panel, run, stop)
                     for row in range(top, bottom, height):
                         count = min(height, bottom - row)
                         tile = sums + (row - top if p.runs_per_pass < p.run_count else 0) * width * 4
                         if stop == p.run_count:
                             prefetch(p, batch, row, count, panel)
-                        multiply(p, tile, batch, shift, row, count, panel, run, stop, (row - top) // height)
+                        multiply(p, tile, wide, batch, shift, row, count, panel, run, stop, (row - top) // height)
                         if stop == p.run_count:
                             finish(p, tile, batch, row, count, panel)
                     run = stop
@@ -105,8 +109,7 @@ class Gemm:
         return gemm
 
     def _scratch(self) -> Val:
-        room = stack(llvm_type(FLOAT32, self.tile.lanes), (MAX_BLOCK_ROWS + self.tile.height) * self.tile.vectors)
-        return Val(builder().ptrtoint(room, llvm_type(INT64)), INT64)
+        return self.tile.room(MAX_BLOCK_ROWS + self.tile.height).address
 
     def _fill(self, part: Val, top: Val, bottom: Val) -> Val | None:
         """Returns how far the block's rows lie from where the table says."""
@@ -116,15 +119,41 @@ class Gemm:
         self.feed.feeder.fill(top, bottom, shift)
         return shift
 
+    def _pass(self, batch: Val, panel: Val, first: Val, stop: Val) -> tuple[Pointer, Val, Val]:
+        """The panel, and the depths at which these runs start and end."""
+        b = self.b + self.batches[batch * 4 + 1] + panel * self.b_panel_stride
+        return b, self.runs[first * 4 + 1], self.runs[stop * 4 - 3] + self.runs[stop * 4 - 2]
+
+    def _widen(self, batch: Val, panel: Val, first: Val, stop: Val) -> Val | None:
+        """Returns where the widened panel would start, if it were whole."""
+        if not self.widens:
+            return None
+        (b, start, end), width = self._pass(batch, panel, first, stop), self.tile.width
+        wide = self.tile.room(PASS_DEPTH) + -start * width
+        for position in loop(start * width, end * width, width):
+            wide.store(Span(position, width), b.load(Span(position, width)))
+        return wide.address
+
     def _multiply(
-        self, tile: Val, batch: Val, shift: Val, row: Val, count: Val, panel: Val, first: Val, stop: Val, turn: Val
+        self,
+        tile: Val,
+        wide: Val,
+        batch: Val,
+        shift: Val,
+        row: Val,
+        count: Val,
+        panel: Val,
+        first: Val,
+        stop: Val,
+        turn: Val,
     ) -> None:
         """Add one pass to a tile of sums. It is the block's `turn`th tile."""
         a, saved = self.a + self.batches[batch * 4] + shift, Pointer.at(tile, sums_of(self.a.dtype))
-        b = self.b + self.batches[batch * 4 + 1] + panel * self.b_panel_stride
+        b, start, end = self._pass(batch, panel, first, stop)
         pitch = self.tile.width if self.b_pitch is None else self.b_pitch
-        start, end = self.runs[first * 4 + 1], self.runs[stop * 4 - 3] + self.runs[stop * 4 - 2]
         next_pass = b + end * pitch + (turn * (end - start) - start) * self.pace
+        if self.widens:
+            b = Pointer.at(wide, FLOAT32)
         for height in self.tile.lowest_with(count):
             rows = [row + minimum(count - 1, i) for i in range(height)]
             sums = self.tile.zeros(height, saved.dtype)
@@ -192,7 +221,9 @@ def gemm_kernel(a: Left, b: Right, epilogue: Epilogue, threads: int) -> Gemm:
     if a.feed:
         block_rows = a.feed.room.number // a.feed.pitch.number
     else:  # blocks are equal, and many enough that the threads' shares of the jobs are nearly equal too
-        blocks = max(-(-rows // MAX_BLOCK_ROWS), -(-4 * (threads - 1) // (panels * len(table))))
+        blocks, across = -(-rows // MAX_BLOCK_ROWS), panels * len(table)
+        while blocks * across % threads and blocks * across < EVEN_ENOUGH * threads and blocks * tile.height < rows:
+            blocks += 1
         block_rows = -(-rows // (blocks * tile.height)) * tile.height
     zeros = Address(View.of(np.zeros(piece, starts.dtype)))
     return Gemm(
@@ -207,6 +238,7 @@ def gemm_kernel(a: Left, b: Right, epilogue: Epilogue, threads: int) -> Gemm:
         b=Address(b.panels),
         b_pitch=None if b.is_packed else Size(b.panels.strides[-2]),
         b_panel_stride=Size(b.panels.strides[-3]),
+        widens=b.panels.dtype in HALVES and starts.dtype == FLOAT32 and block_rows >= WIDENING_ROWS,
         pace=Size(-(-tile.width // -(-block_rows // tile.height))),
         batches=Address(View.of(table)),
         rows=Size(rows),

@@ -30,7 +30,8 @@ from compiler.target import Target
 
 JOB_SIZE = 4096  # elements: enough to hide a job's index arithmetic
 SHORTEST_RUN = 16  # steps. With fewer channels, a padded copy costs less than finding each tap's address
-MOST_MASKED_TAPS = 63
+MOST_MASKED_TAPS = 63  # the bits of an int64
+ONE_TAP = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class TargetSchedule(Schedule):
         tile = Tile.of(image.size // channels, len(weights), self.target)
         b = Right(tile, tile.pack(weights.reshape(-1, channels).T), True, len(weights))
         batches, feed = Batches.of_groups(image.axes(None, -1), 1, 0, 0, 0), Feed(feeder, Size(channels), Size(room))
-        self.launches.append(Launch(self._gemm(node, Left(batches, _ONE_TAP, channels, feed=feed), b), kind, node))
+        self.launches.append(Launch(self._gemm(node, Left(batches, ONE_TAP, channels, feed=feed), b), kind, node))
 
     def _attention(self, node: Node, op: Attention) -> Kernel:
         queries, keys, values, *extras = map(view_of, node.inputs)
@@ -131,9 +132,8 @@ class TargetSchedule(Schedule):
         else:
             panels = (self._paired if dtype == LEVELS else self._in_place)(view_of(right), tile.width)
         b = Right(tile, panels, right.data is not None or dtype == LEVELS, columns)
-        return self._gemm(
-            node, Left(Batches.of_matmul(a, panels.axes(None, -3), node.output.shape), _ONE_TAP, depth), b
-        )
+        batches = Batches.of_matmul(a, panels.axes(None, -3), node.output.shape)
+        return self._gemm(node, Left(batches, ONE_TAP, depth), b)
 
     def _multiplies_bfloat16(self, weights: Value, rows: int) -> bool:
         """Twice as fast, for rounding the left operand too. What lies past an odd depth might be a NaN."""
@@ -148,7 +148,10 @@ class TargetSchedule(Schedule):
         if dtype == FLOAT32 and (transforms := choose_transforms(window, weights.shape, output, self.target)):
             image = self._contiguous(image, image.dtype)
             return winograd_kernel(transforms, image, weights, window.pads, output, _epilogue(node), self.target)
+        return self._direct(node, window, image, weights)
 
+    def _direct(self, node: Node, window: Window, image: View, weights: np.ndarray) -> Gemm:
+        dtype, output = _operand_type(node.inputs[0]), _channels_last(node.output)
         (groups, filters, channels), stops, step = weights.shape[:3], output[1:-1], depth_step(dtype)
         axes = zip(stops, window.sizes, window.strides, window.dilations, window.pads, image.shape[1:-1], strict=True)
         reach = [max((stop - 1) * stride + (k - 1) * d + 1, pad + size) for stop, k, stride, d, pad, size in axes]
@@ -196,9 +199,6 @@ class TargetSchedule(Schedule):
         packed = self.padded_copy(turned, LEVELS, turned.shape).reshape((*batch, panels, pairs * 2, width))
         assert packed
         return packed
-
-
-_ONE_TAP = np.zeros(1, np.int64)
 
 
 def _operand_type(left: Value) -> np.dtype:

@@ -16,7 +16,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler.codegen.epilogue import Epilogue
-from compiler.codegen.language import Index, Val, Var, as_index, call, constant, loop, machine, minimum, when
+from compiler.codegen.language import (
+    Index,
+    Val,
+    Var,
+    as_index,
+    builder,
+    call,
+    constant,
+    llvm_type,
+    loop,
+    machine,
+    minimum,
+    stack,
+    when,
+)
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.products import zero_padded
 from compiler.dtypes import BFLOAT16, FLOAT32, INT32, LEVELS, UINT8
@@ -62,6 +76,11 @@ class Tile:
             with when((count <= height) & (count > lower)):
                 yield height
 
+    def room(self, rows: int) -> Pointer:
+        """On the stack, for rows of float32 as wide as the tile."""
+        room = stack(llvm_type(FLOAT32, self.lanes), rows * self.vectors)
+        return Pointer(builder().bitcast(room, llvm_type(FLOAT32).as_pointer()), FLOAT32)
+
     def zeros(self, height: int, dtype: np.dtype = FLOAT32) -> list[list[Var]]:
         return [[Var(constant(0, dtype).spread(self.lanes)) for _ in range(self.vectors)] for _ in range(height)]
 
@@ -82,12 +101,12 @@ class Tile:
     ) -> None:
         """Add the product of the rows and a panel to the sums. A panel that is not packed has a `pitch`."""
         dtype = rows[0].dtype
-        step, line = depth_step(dtype), CACHE_LINE // panel.dtype.itemsize
+        step = depth_step(dtype)
         for k in loop(0, depth, step):
             row = panel + k * (self.width if pitch is None else pitch)
             weights = [_weights(row + j * self.lanes * step, self.lanes, dtype) for j in range(self.vectors)]
             if ahead:  # two tiles are the fewest that share the fetching of a panel
-                for offset in range(0, -(-self.width * step // 2), line):
+                for offset in range(0, -(-self.width * step // 2), CACHE_LINE // ahead.start.dtype.itemsize):
                     (ahead.start + k * ahead.pace + offset).prefetch()
             for start, totals in zip(rows, sums, strict=True):
                 x = machine().load((start + k).llvm, FLOAT32 if step == 1 else INT32, 1, None).spread(self.lanes)

@@ -19,7 +19,7 @@ import numpy as np
 
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.kernel import Address, Size, Stage, sizes
-from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, loop, minimum, stack, unravel
+from compiler.codegen.language import Index, Val, as_index, loop, minimum, unravel
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import spans
 from compiler.cpu.cook_toom import PAIRS, Transform
@@ -144,8 +144,7 @@ class Winograd:
 
     def _finish(self, part: Val, top: Val, count: Val, panel: Val) -> None:
         tile, (height, width) = self.tile, self.output_sizes
-        room = stack(llvm_type(FLOAT32, tile.lanes), self.down.outputs * self.across.outputs * tile.vectors)
-        results = Pointer(builder().bitcast(room, llvm_type(FLOAT32).as_pointer()), FLOAT32)
+        results = tile.room(self.down.outputs * self.across.outputs)
         group, first = panel // self.group_panels, panel % self.group_panels * tile.width
         left, columns = group * self.filters + first, minimum(self.filters - first, tile.width)
         for patch in loop(0, count):
@@ -215,7 +214,8 @@ def winograd_kernel(
     layout = (output[0], -(-output[1] // down.outputs), -(-output[2] // across.outputs))
     patches, points, threads = math.prod(layout), down.points * across.points, target.processors
     tile = Tile.of(patches, filters, target)
-    tile = replace(tile, heights=tuple(each for each in tile.heights if 2 * each >= tile.height or tile.height % 4))
+    if tile.height == 8:  # so that a multiple of the lowest height never needs a higher tile than it fills
+        tile = replace(tile, heights=(8, 4))
     lowest, built_in = tile.heights[-1], int if channels <= FEW_CHANNELS else Size
     packed = _transformed(weights, down, across, tile)
     group_panels = packed.shape[1]
@@ -227,7 +227,7 @@ def winograd_kernel(
     slab_panels = slab_groups * group_panels
     if blocks >= threads:
         blocks += -blocks % threads
-    elif groups == 1 and group_panels >= threads:
+    elif groups == 1 and (group_panels % threads == 0 or group_panels > 4 * threads):
         slab_panels = -(-group_panels // threads)
     elif groups // slab_groups < threads:
         blocks = threads

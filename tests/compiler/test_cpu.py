@@ -1,6 +1,7 @@
 """The kernels that a CPU chooses by shape: Winograd's, strips, fused separable convolutions, attention and bytes."""
 
 import platform
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import compiler
 from benchmarks.edits import SLOWDOWNS, WRONG_KERNEL, no_op
 from compiler.cpu.attention import Attend
-from compiler.cpu.runtime import describe
+from compiler.cpu.runtime import LEVELS, describe
 from compiler.cpu.schedule import TargetSchedule
 from compiler.cpu.winograd import Winograd
 from compiler.dtypes import BFLOAT16, UINT8
@@ -99,6 +100,25 @@ SEPARABLE = (
 def test_a_pointwise_convolution_takes_over_the_layer_before_it(cpu, settings):
     kernels = cpu(*SEPARABLE, **settings).kernels
     assert [kernels[label]["kind"] for label in ("d + r + p", "e + q + y")] == ["separable convolution", "convolution"]
+
+
+@pytest.mark.skipif(not AVX2, reason="SSE is x86's")
+def test_vectors_of_four_lanes_as_on_arm(cpu, planned, monkeypatch):
+    monkeypatch.setitem(LEVELS, "x86-64-v2", "+sse4.2")
+    cpu(*SEPARABLE, arch="x86-64-v2")
+    cpu(*attention(depth=20), arch="x86-64-v2")
+    cpu("y = Conv(x, w)", {"x": (1, 37, 22, 25)}, {"w": (43, 37, 3, 3)}, arch="x86-64-v2")
+    assert {Attend, Winograd} <= set(map(type, planned))
+
+
+def test_threads_serve_runs_whether_they_linger_or_sleep(cpu):
+    alone, together = cpu(*SEPARABLE), cpu(*SEPARABLE, threads=2)
+    for number, pause in enumerate([0, 0, 0.0003, 0.001, 0.02] * 4):
+        inputs = {"x": arrays(SEPARABLE[1])["x"] + number}
+        expected = alone.run(inputs)["y"]
+        assert sum(together.profile(inputs).values()) > 0
+        time.sleep(pause)
+        np.testing.assert_array_equal(together.run(inputs)["y"], expected)
 
 
 def test_a_layer_that_is_also_an_output_is_not_taken_over(cpu):
