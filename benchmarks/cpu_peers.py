@@ -17,6 +17,7 @@ from runners.zoo import ZooRow
 
 Step = Callable[[], Sequence[np.ndarray]]  # runs the row's batch, and gives the outputs in the model's order
 ERRORS_ONLY = 3
+LONG_SECONDS = 2  # of a step whose first call is hardly slower than its later ones
 
 
 def inputs_of(row: ZooRow, dtype: str | None = None) -> dict[str, np.ndarray]:
@@ -69,7 +70,7 @@ def fastest_onnxruntime(row: ZooRow, files: dict[str, Path], threads: int) -> tu
     steps = {precision: onnxruntime_step(row, model, precision, threads) for precision, model in files.items()}
     if len(steps) == 1:
         return steps.popitem()
-    seconds = {precision: min(seconds_of(step), seconds_of(step)) for precision, step in steps.items()}
+    seconds = {precision: warm_seconds(step) for precision, step in steps.items()}
     return min(steps.items(), key=lambda item: seconds[item[0]])
 
 
@@ -84,6 +85,11 @@ def openvino_step(row: ZooRow, model: Path, threads: int) -> Step:
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(network, "CPU", settings | {"ENABLE_CPU_PINNING": False}).create_infer_request()
     return lambda: request.infer(inputs, share_inputs=True).to_tuple()
+
+
+def warm_seconds(step: Callable[[], object]) -> float:
+    first = seconds_of(step)
+    return first if first > LONG_SECONDS else min(first, seconds_of(step))
 
 
 def seconds_of(step: Callable[[], object]) -> float:

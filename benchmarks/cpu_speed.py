@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 import compiler
-from benchmarks.cpu_peers import Step, fastest_onnxruntime, files_of, inputs_of, openvino_step, seconds_of
-from benchmarks.race import race, table_row
+from benchmarks.cpu_peers import Step, fastest_onnxruntime, files_of, inputs_of, openvino_step, warm_seconds
+from benchmarks.race import race, rate, table_row
 from compiler.program import Program
 from runners.caches import cache_root
 from runners.calibration import write_calibration
@@ -28,7 +28,7 @@ from runners.zoo import ROWS, ZooRow
 ROW_SECONDS = 1.5  # of timing for each rival, unless the fewest rounds take longer
 BURST_SECONDS = 0.02
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 25
-SETTLING_SECONDS = 0.05  # in which the last rival's idle threads stop spinning
+SETTLING_SECONDS = 0.08  # onnxruntime's idle threads spin for about 0.05, which would slow the next rival
 # Both sides err, and one input may err more than the many that a limit is for. This only shows that they do one job.
 MARGIN = 4
 
@@ -55,29 +55,35 @@ def measure(name: str, threads: int) -> Measured:
     row = ROWS[name]
     program, inputs = compile_row(row, threads), inputs_of(row)
     ours, times = partial(program.run, inputs), {}
-    outputs = [*ours().values()]
+    once = warm_seconds(ours)
+    against = partial(_race, row, ours, [*program.outputs().values()], once, threads)
     with tempfile.TemporaryDirectory(prefix="pacebot-speed-") as scratch:
         files = files_of(row, Path(scratch))
         precision, step = fastest_onnxruntime(row, files, threads)
         peers = {"onnxruntime": step}
         del step
         if row.recipe.is_large:  # three copies of its weights may not fit in memory
-            times |= _race(row, ours, outputs, peers, threads)
+            times |= against(peers)
             peers.clear()
         if find_spec("openvino"):
             peers["OpenVINO"] = openvino_step(row, files["fp32"], threads)
-        return Measured(precision, times | (_race(row, ours, outputs, peers, threads) if peers else {}))
+        return Measured(precision, times | (against(peers) if peers else {}))
 
 
 def _race(
-    row: ZooRow, ours: Callable[[], object], outputs: Sequence[np.ndarray], peers: dict[str, Step], threads: int
+    row: ZooRow,
+    ours: Callable[[], object],
+    outputs: Sequence[np.ndarray],
+    once: float,
+    threads: int,
+    peers: dict[str, Step],
 ) -> dict[str, Times]:
+    """`once` is about how long a call takes."""
     for peer, step in peers.items():
         for mine, theirs in zip(outputs, step(), strict=True):
             wide = np.asarray(theirs, np.float64)
             if not np.linalg.norm(mine - wide) < MARGIN * row.tolerance("cpu") * np.linalg.norm(wide):
                 raise ValueError(f"{row.name}: the outputs of {peer} differ from ours")
-    once = seconds_of(ours)
     calls, warm_ups = max(1, round(BURST_SECONDS / once)), int(once < 10 * BURST_SECONDS)
     rounds = min(max(round(ROW_SECONDS / (once * (calls + warm_ups))), FEWEST_ROUNDS), MOST_ROUNDS)
     times = race({"ours": ours, **peers}, rounds, calls, SETTLING_SECONDS * (threads > 1), warm_ups)
@@ -114,7 +120,7 @@ def main() -> None:
             cells = [found.precision]
             for peer in peers[1:]:
                 ratios[peer][name] = table_row(name, batch, *found.times[peer])[1]
-                cells += [f"{batch / statistics.median(found.times[peer][1]):,.1f}", f"{ratios[peer][name]:.2f}"]
+                cells += [rate(batch, found.times[peer][1]), f"{ratios[peer][name]:.2f}"]
             share = gigaflops(ROWS[name]) * batch / statistics.median(found.times["onnxruntime"][0]) / peak
             print(line, " | ".join(cells), f"| {share:.0%} |", flush=True)
     for peer, by_row in ratios.items():

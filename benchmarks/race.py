@@ -25,8 +25,14 @@ def race(
     return times
 
 
+def rate(batch: int, times: list[float]) -> str:
+    """Samples a second."""
+    number = batch / statistics.median(times)
+    return f"{number:,.1f}" if number >= 10 else f"{number:#.3g}"
+
+
 def table_row(name: str, batch: int, ours: list[float], theirs: list[float]) -> tuple[str, float]:
     """A line of markdown, and the median of the rounds' ratios. Above 1, ours is faster."""
     low, ratio, high = statistics.quantiles([b / a for a, b in zip(ours, theirs, strict=True)], n=4)
-    rates = " | ".join(f"{batch / statistics.median(times):,.1f}" for times in (ours, theirs))
+    rates = " | ".join(rate(batch, times) for times in (ours, theirs))
     return f"| `{name}` | {batch} | {rates} | {ratio:.2f} ({low:.2f} to {high:.2f}) |", ratio
