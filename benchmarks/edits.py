@@ -39,6 +39,10 @@ def _one_row_tile(path: str, rows: str, condition: str) -> Edit:
     return Edit(path, f"Tile.of({rows},", f"Tile.of(1 if {condition} else {rows},")
 
 
+def _one_vector_tile(path: str, rows: str, condition: str) -> Edit:
+    return Edit(path, f"Tile.of({rows},", f"Tile.of(1, 1, target) if {condition} else Tile.of({rows},")
+
+
 SLOW_KERNEL = Slowdown(
     "Bad tile: depthwise convolutions use two lanes",
     MOBILENET,
@@ -68,7 +72,7 @@ SLOWDOWNS = [
     Slowdown(
         "Bad tile: the last stage's 3x3 convolutions",
         RESNET,
-        _one_row_tile("compiler/cpu/winograd.py", "patches", "output[1] == 7"),
+        _one_vector_tile("compiler/cpu/winograd.py", "patches", "output[1] == 7"),
         r"layer4\.\d/conv2/",
     ),
     Slowdown(
@@ -80,7 +84,7 @@ SLOWDOWNS = [
     Slowdown(
         "Bad tile: attention's products",
         BERT,
-        _one_row_tile("compiler/cpu/attention.py", "query_count", "True"),
+        _one_vector_tile("compiler/cpu/attention.py", "query_count", "True"),
         "/self/MatMul",
     ),
     SLOW_KERNEL,
