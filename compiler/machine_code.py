@@ -29,7 +29,8 @@ def machine_code(kernels: Iterable[Kernel], target: Target, cache: Cache) -> dic
     tools = toolchain(target.name, NOT_KERNEL_SOURCE)
     names = {text: "kernel-" + digest(tools, target.arch, target.features, text) for text in distinct}
     missing = [(names[text], kernel) for text, kernel in distinct.items() if not cache.find(names[text])]
-    _build_in_parallel(missing, target)
+    with suppress(OSError):
+        _build_in_parallel(missing, target)
     # What those processes left, for whatever reason, is built here, where its error reaches the caller.
     return {text: _cached_or_built(names[text], kernel, target, cache) for text, kernel in distinct.items()}
 
@@ -45,7 +46,7 @@ def _build_in_parallel(kernels: list[tuple[str, Kernel]], target: Target) -> Non
     """Not with multiprocessing, which would run the caller's script again or fork its threads."""
     with ExitStack() as stack:
         count = 0
-        for core in range(os.cpu_count() or 1):
+        for core in _cores():
             if count < len(kernels) // KERNELS_PER_PROCESS:
                 with suppress(Timeout):  # another compilation has that core
                     stack.enter_context(machine_lock(f"core-{core}").acquire(blocking=False))
@@ -58,6 +59,10 @@ def _build_in_parallel(kernels: list[tuple[str, Kernel]], target: Target) -> Non
             _WithoutData(job := io.BytesIO()).dump((target, kernels[number::count]))
             process.stdin.write(job.getvalue())
             process.stdin.close()
+
+
+def _cores() -> Iterable[int]:
+    return os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
 
 
 class _WithoutData(pickle.Pickler):

@@ -27,6 +27,11 @@ class Target:
         """Whether 16-bit activations pay. On a CPU only weights are stored so."""
         return self.name != "cpu"
 
+    @property
+    def is_strict(self) -> bool:
+        """Whether a GPU computes everything in float32, even in a 16-bit file."""
+        return self.precision == "fp32" and not self.tf32
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
@@ -50,4 +55,4 @@ class Target:
         if self.name == "cpu":
             return depth % self.lanes == 0
         is_half = 2 in (dtype.itemsize, self.dtype.itemsize)
-        return (is_half or self.tf32) and depth % 16 == 0 and depth <= 128
+        return (is_half or self.tf32) and not self.is_strict and depth % 16 == 0 and depth <= 128

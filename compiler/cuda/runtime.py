@@ -2,7 +2,7 @@
 
 import weakref
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -53,11 +53,9 @@ def with_reciprocal(size: int) -> int:
 
 class Runtime:
     def __init__(self, executable: Executable, weights: np.ndarray, target: Target, device: int) -> None:
-        card = find_device(device)
-        self._steps, self._context = executable.steps, call("cuDevicePrimaryCtxRetain", card)
+        self._steps, self._context = executable.steps, _context(device)
         self._cleanup = ExitStack()
         weakref.finalize(self, _release, self._context, self._cleanup).atexit = False
-        self._cleanup.callback(driver.cuDevicePrimaryCtxRelease, card)
         call("cuCtxSetCurrent", self._context)
         self._stream = self._own("cuStreamDestroy", call("cuStreamCreate", 0))  # waits for the blocking copies
         self._starts = {Region.WEIGHTS: self._upload(weights), Region.ARENA: self._allocate(executable.arena_bytes)}
@@ -135,6 +133,12 @@ class Runtime:
     def _own(self, destroy: str, handle: Any) -> Any:
         self._cleanup.callback(getattr(driver, destroy), handle)
         return handle
+
+
+@cache
+def _context(device: int) -> Any:
+    """Kept until the process ends: making one takes longer than loading most programs."""
+    return call("cuDevicePrimaryCtxRetain", find_device(device))
 
 
 def _release(context: Any, cleanup: ExitStack) -> None:

@@ -23,7 +23,7 @@ from compiler.cuda.fragments import Results
 from compiler.cuda.mma import CHUNKS, MmaGemm, Taps
 from compiler.cuda.ptx import CHUNK, WARP
 from compiler.cuda.wgmma_plan import Operands, as_blocks, gathers, is_readable, merge_groups, wgmma_kernels
-from compiler.dtypes import FLOAT16, FLOAT32, HALVES, LEVELS, UINT8
+from compiler.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, LEVELS, UINT8
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import Attention, Conv, Pool, Shape, Window
@@ -85,6 +85,8 @@ class TargetSchedule(Schedule):
         """Both operands are converted to 16 bits if one has them, or if that is the precision asked for."""
         if node.inputs[0].dtype in (LEVELS, UINT8):
             return FLOAT16
+        if self.target.is_strict and node.output.dtype in FLOATS:
+            return FLOAT32
         return next((value.dtype for value in node.inputs[:2] if value.dtype in HALVES), self.target.dtype)
 
     def _wgmma_type(self, node: Node) -> np.dtype | None:

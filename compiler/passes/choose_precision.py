@@ -14,14 +14,15 @@ from compiler.target import Target
 
 def choose_precision(graph: Graph, target: Target) -> None:
     roots = graph.roots()
+    interface = {roots.get(value, value) for value in (*graph.inputs.values(), *graph.outputs.values())}
     if target.dtype in HALVES:
         _narrow_weights(graph, target.dtype)
-    if not target.has_half_arithmetic:
+    if not target.has_half_arithmetic or target.is_strict:
         chosen, dtype = {node.output for node in graph.nodes if node.output.dtype in HALVES}, FLOAT32
     else:
-        chosen, dtype = {value for value in _activations(graph, roots) if value.dtype == FLOAT32}, target.dtype
+        activations = _activations(graph, roots, interface)
+        chosen, dtype = {value for value in activations if value.dtype == FLOAT32}, target.dtype
     levels = {roots.get(x, x) for node in graph.nodes for x in _operands(node) if x.dtype == LEVELS}
-    interface = {roots.get(value, value) for value in (*graph.inputs.values(), *graph.outputs.values())}
     for node in graph.nodes:
         if node.output in roots:
             node.output.dtype = roots[node.output].dtype
@@ -48,7 +49,7 @@ def _narrow_weights(graph: Graph, dtype: np.dtype) -> None:
                 node.inputs[position] = narrowed[value]
 
 
-def _activations(graph: Graph, roots: dict[Value, Value]) -> set[Value]:
+def _activations(graph: Graph, roots: dict[Value, Value], interface: set[Value]) -> set[Value]:
     """What products read, and what flows from them other than through a reduction."""
     found, readers = set[Value](), graph.readers()
     for node in graph.nodes:
@@ -57,6 +58,6 @@ def _activations(graph: Graph, roots: dict[Value, Value]) -> set[Value]:
             found.add(node.output)
     found |= {roots.get(value, value) for node in graph.nodes for value in _operands(node)}
     for node in reversed(graph.nodes):  # parts of one type can be computed straight into their whole
-        if isinstance(node.op, Concat) and node.output in found:
-            found.update(roots.get(part, part) for part in node.inputs if readers[part] == {node})
+        if isinstance(node.op, Concat) and node.output in found and node.output not in interface:
+            found.update(part for part in node.inputs if readers[part] == {node} and part not in roots)
     return found

@@ -4,12 +4,13 @@ Runs just before the layouts are chosen, and gives those parts and the whole the
 memory that it would have had anyway, so its kernel still writes whole vectors.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Concat, Reshape, Transpose, ViewPrimitive
+from compiler.graph.primitives import Attention, Concat, Reshape, Transpose, ViewPrimitive
 from compiler.graph.view import View
 from compiler.passes.choose_layouts import choose_layouts
 from compiler.target import Target
@@ -27,7 +28,7 @@ def join_in_place(graph: Graph, target: Target) -> None:
         for part, slot in zip(join.inputs, whole.view.split(axis, _lengths(join, axis)), strict=True):
             source, view = _through_views(part, slot, producers)
             is_free = source in producers and not source.view and source not in outputs
-            if view and is_free and source.dtype == whole.dtype and _is_contiguous_alike(view, usual[source]):
+            if view and is_free and source.dtype == whole.dtype and _suits(producers[source], view, usual[source]):
                 source.view = view
 
 
@@ -63,5 +64,8 @@ def _through_views(value: Value, view: View | None, producers: dict[Value, Node]
     return value, view
 
 
-def _is_contiguous_alike(view: View, usual: View) -> bool:
+def _suits(producer: Node, view: View, usual: View) -> bool:
+    """Other kernels narrow their vectors to what the view allows, but attention always stores four values."""
+    if isinstance(producer.op, Attention) and math.gcd(view.offset, *view.strides[:-1]) % 4:
+        return False
     return all((new == 1) == (old == 1) for new, old in zip(view.strides, usual.strides, strict=True))

@@ -15,7 +15,7 @@ def share_heads(graph: Graph, target: Target) -> None:
     producers, nodes = graph.producers(), []
     for node in graph.nodes:
         turn = producers.get(node.inputs[1]) if isinstance(node.op, Attention) and target.name != "cpu" else None
-        if turn and turn.op == TURN and turn.output.shape[1] == node.output.shape[1]:
+        if turn and turn.op == TURN and turn.output.shape[:-2] == node.output.shape[:-2]:
             keys, values = _distinct(turn.inputs[0], producers), _distinct(node.inputs[2], producers)
             if keys and values and keys.output.shape[:2] == values.output.shape[:2]:
                 batch, groups, count, depth = keys.output.shape

@@ -56,7 +56,8 @@ def _widened(node: Node) -> list[Node]:
     def extra(value: Value) -> Value:
         if value.data is None:
             return with_width(value, width // count)
-        last = np.moveaxis(np.broadcast_to(value.data, np.broadcast_shapes(value.shape, (1, filters, 1, count))), 1, 3)
+        shape = np.broadcast_shapes(value.shape, (1, filters, 1, max(count, value.shape[-1])))
+        last = np.moveaxis(np.broadcast_to(value.data, shape), 1, 3)
         return Value.of(np.moveaxis(last.reshape(*last.shape[:2], -1, count * filters), 3, 1))
 
     window, (batch, filters, height, width) = node.op.window, node.output.shape

@@ -10,6 +10,7 @@ import compiler
 from compiler.cache import Cache
 from compiler.cuda import build, tiles
 from compiler.cuda.fragments import shuffled
+from compiler.executable import Place
 from tests.compiler.models import LIMITS, Checker, arrays, assert_close, attention, kinds, write_model
 
 RESIDUAL_BLOCK = (
@@ -84,6 +85,23 @@ def grouped_heads():
 def test_grouped_heads_need_no_copy(compile_for):
     program, _, _ = compile_for(*grouped_heads(), arch="sm_90a")
     assert [step.kind for step in program._executable.steps] == ["attention"]
+
+
+@pytest.mark.parametrize("queries", [(3, 6, 40, 64), (2, 6, 6, 40, 64)])
+def test_grouped_heads_that_also_broadcast_are_copied(compile_for, queries):
+    body, inputs, constants = grouped_heads()
+    inputs = {"q": queries} | {name: (1, *inputs[name][1:]) for name in "kv"}
+    program, _, _ = compile_for(
+        body, inputs, constants | {"five": [1, 2, 3, 40, 64], "four": [1, 6, 40, 64]}, arch="sm_80"
+    )
+    assert [step.kind for step in program._executable.steps] == ["copy", "attention"]
+
+
+def test_attention_does_not_write_into_a_misaligned_slice(compile_for):
+    body = "s = MatMul(q, k) p = Softmax(s) a = MatMul(p, v) y = Concat<axis=-1>(e, a)"
+    inputs = {"q": (2, 8, 16), "k": (2, 16, 8), "v": (2, 8, 16), "e": (2, 8, 1)}
+    step = next(x for x in compile_for(body, inputs, {}, arch="sm_80")[0]._executable.steps if x.kind == "attention")
+    assert {place.offset % 16 for place in step.arguments if isinstance(place, Place)} == {0}
 
 
 def test_attention_on_hopper_leaves_its_products_asynchronous(compile_for):

@@ -14,7 +14,7 @@ from compiler.dtypes import BOOL, FLOAT32
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Value
 from compiler.overlap import plan_overlap
-from tests.compiler.models import Checker, kinds
+from tests.compiler.models import Checker, arrays, kinds
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -24,7 +24,7 @@ def with_gpu_passes(request, tmp_path, monkeypatch):
     monkeypatch.setattr(import_module("compiler.passes.widen_pixels"), "FEWEST_PIXELS", 0)
     passes = [
         replace(each, run=lambda graph, target, run=each.run: run(graph, replace(target, name="cuda")))
-        if each.name in ("fuse_vector_products", "widen_pixels")
+        if each.name in ("choose_precision", "fuse_vector_products", "widen_pixels")
         else each
         for each in pipeline.PASSES
     ]
@@ -34,9 +34,9 @@ def with_gpu_passes(request, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("operator", "gates", "kernels"), [("LSTM<", 4, 5), ("GRU<linear_before_reset=1,", 3, 3)])
 def test_a_recurrences_gates_do_their_own_products(with_gpu_passes, operator, gates, kernels):
-    constants = {"w": (1, gates * 20, 9), "r": (1, gates * 20, 20), "b": (1, gates * 40)}
+    constants = {"w": (1, gates * 20, 8), "r": (1, gates * 20, 20), "b": (1, gates * 40)}
     body = f"y = {operator} hidden_size=20>(x, w, r, b, , h)"
-    program = with_gpu_passes(body, {"x": (3, 1, 9), "h": (1, 1, 20)}, constants, limit=1e-3)
+    program = with_gpu_passes(body, {"x": (3, 1, 8), "h": (1, 1, 20)}, constants, limit=1e-3)
     assert [step.kind for step in program._executable.steps] == ["matrix product", *["reduction"] * kernels]
 
 
@@ -48,11 +48,18 @@ def test_one_rows_product_is_a_reduction_with_its_epilogue(with_gpu_passes):
 @pytest.mark.parametrize(("pads", "width"), [([1, 1, 1, 1], 3), ([1, 5, 1, 1], 7), ([1, 0, 1, 1], 2)])
 def test_narrow_pixels_are_widened_without_copies(with_gpu_passes, pads, width):
     body = f"""i = Transpose<perm=[0,3,1,2]>(x) c = Conv<pads={pads}>(i, w, b) s = Add(c, i)
-        y = Transpose<perm=[0,2,3,1]>(s)"""
-    model = body, {"x": (2, 5, 12, 8)}, {"w": (8, 8, 3, width), "b": (8,)}
+        t = Add(s, places) y = Transpose<perm=[0,2,3,1]>(t)"""
+    model = body, {"x": (2, 5, 12, 8)}, {"w": (8, 8, 3, width), "b": (8,), "places": (2, 8, 5, 12)}
     program = with_gpu_passes(*model)
     assert kinds(program) == ["convolution"]
     assert program.fingerprint != with_gpu_passes(*model, options={"widen_pixels": False}).fingerprint
+
+
+def test_an_output_that_joins_scores_and_large_numbers_keeps_the_numbers(with_gpu_passes):
+    inputs = {"x": (2, 8), "ids": np.array([[2049], [70001]])}
+    body = "m = MatMul(x, w) i = Cast<to=1>(ids) y = Concat<axis=1>(m, i)"
+    program = with_gpu_passes(body, inputs, {"w": (8, 8)}, precision="fp16")
+    assert program.run(arrays(inputs))["y"][:, -1].tolist() == [2049, 70001]
 
 
 @pytest.mark.parametrize("reach", [0, 3])
@@ -119,6 +126,15 @@ def test_kernels_built_by_other_processes_are_the_same(cpu, tmp_path, monkeypatc
     monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(machine_code, "KERNELS_PER_PROCESS", 1)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for locks that no other test holds
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr(machine_code, "_cores", lambda: range(2))
     monkeypatch.setattr(machine_code, "schedule_for", None)  # so that this process cannot build any
     assert cpu(*model).fingerprint == here
+
+
+def test_kernels_are_built_here_if_no_other_process_can_start(cpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(machine_code, "KERNELS_PER_PROCESS", 1)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(machine_code, "_cores", lambda: range(2))
+    monkeypatch.setattr("sys.executable", "")
+    assert kinds(cpu("y = Relu(x)", {"x": (3,)})) == ["elementwise operation"]

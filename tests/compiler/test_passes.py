@@ -38,7 +38,7 @@ BRANCHED = {
         (
             "q = MatMul(x, w1) qb = Add(q, bias) k = MatMul(x, w2) v = MatMul(x, w3) y = Concat<axis=2>(v, v)"
             " turned = Transpose<perm=[0,2,1]>(k) z = MatMul(turned, qb)",
-            {"x": (2, 5, 24)},
+            {"x": (2, 8, 24)},
             {"w1": (24, 32), "bias": (32,), "w2": (24, 16), "w3": (24, 16)},
             "y z",
         ),
@@ -57,10 +57,10 @@ BRANCHED = {
 
 
 @pytest.mark.parametrize("switch", BRANCHED)
-def test_branches_share_their_work(check, switch):
+def test_branches_share_their_work(check, cpu, switch):
     model, kernels = BRANCHED[switch]
-    assert list(check(*model).kernels) == kernels
-    assert list(check(*model, options={switch: False}).kernels) != kernels
+    assert check(*model).fingerprint != check(*model, options={switch: False}).fingerprint
+    assert list(cpu(*model).kernels) == kernels
 
 
 def test_merged_siblings_name_all_their_values(cpu):
