@@ -121,6 +121,13 @@ def test_threads_serve_runs_whether_they_linger_or_sleep(cpu):
         np.testing.assert_array_equal(together.run(inputs)["y"], expected)
 
 
+@pytest.mark.parametrize(("rows", "is_mapped"), [(5000, True), (20, False)])
+def test_weights_that_are_nearly_all_tables_are_mapped(cpu, monkeypatch, rows, is_mapped):
+    monkeypatch.setattr("compiler.weights.MAPPED_BYTES", 0)
+    program = cpu("e = Gather(t, i) y = MatMul(e, w)", {"i": np.array([3, rows - 1])}, {"t": (rows, 32), "w": (32, 32)})
+    assert isinstance(program._runtime._weights, np.memmap) == is_mapped
+
+
 def test_a_layer_that_is_also_an_output_is_not_taken_over(cpu):
     assert "depthwise convolution" in kinds(cpu(*SEPARABLE, outputs="r y"))
 
