@@ -6,6 +6,7 @@ its copies too. OpenVINO is left out unless it is installed: pip install --no-de
 
 import argparse
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -105,13 +106,10 @@ def main() -> None:
     from benchmarks.work import gigaflops
 
     arguments = parse_rows(__doc__)
-    peak, peers = peak_gigaflops() * arguments.threads, ["onnxruntime", *["OpenVINO"] * bool(find_spec("openvino"))]
-    versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
-    print(f"{arguments.threads} thread(s), {versions}. The peak is {peak:.0f} GFLOP/s in float32.")
-    print("A share of it counts the model's arithmetic, so Winograd's method and integers can pass 100%.\n")
+    peak, peers = 0.0, ["onnxruntime", *["OpenVINO"] * bool(find_spec("openvino"))]
     headings = ["Row", "Batch", "Pacebot, a second", "onnxruntime", "Ratio (quartiles)", "onnxruntime ran"]
     headings += [*["OpenVINO", "Ratio"] * (len(peers) - 1), "Share of peak"]
-    print(f"| {' | '.join(headings)} |\n|:--|{'--:|' * (len(headings) - 1)}")
+    lines: list[tuple[str, float]] = []  # each with our GFLOP/s
     ratios: dict[str, dict[str, float]] = {peer: {} for peer in peers}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
         for name in arguments.rows or ROWS:
@@ -121,8 +119,16 @@ def main() -> None:
             for peer in peers[1:]:
                 ratios[peer][name] = table_row(name, batch, *found.times[peer])[1]
                 cells += [rate(batch, found.times[peer][1]), f"{ratios[peer][name]:.2f}"]
-            share = gigaflops(ROWS[name]) * batch / statistics.median(found.times["onnxruntime"][0]) / peak
-            print(line, " | ".join(cells), f"| {share:.0%} |", flush=True)
+            work = gigaflops(ROWS[name]) * batch / statistics.median(found.times["onnxruntime"][0])
+            lines.append((f"{line} {' | '.join(cells)} |", work))
+            print(lines[-1][0], file=sys.stderr, flush=True)
+            peak = max(peak, peak_gigaflops() * arguments.threads)  # after every row: a shared host has slow spells
+    versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
+    print(f"{arguments.threads} thread(s), {versions}. The peak is {peak:.0f} GFLOP/s in float32.")
+    print("A share of it counts the model's arithmetic, so Winograd's method and narrow types can pass 100%.\n")
+    print(f"| {' | '.join(headings)} |\n|:--|{'--:|' * (len(headings) - 1)}")
+    for line, work in lines:
+        print(f"{line} {work / peak:.0%} |")
     for peer, by_row in ratios.items():
         mean, lowest = statistics.geometric_mean(by_row.values()), min(by_row, key=by_row.__getitem__)
         print(f"\nAgainst {peer}: a geometric mean of {mean:.2f}. The lowest is `{lowest}`, at {by_row[lowest]:.2f}.")

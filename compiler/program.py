@@ -96,7 +96,7 @@ class Program:
     @property
     def fingerprint(self) -> str:
         """A hash of the machine code, its order, its arguments and where its buffers lie."""
-        return digest([(step.code, step.arguments, step.grid) for step in self._executable.steps])
+        return digest([(x.code, x.arguments, x.grid, x.after, x.is_brief) for x in self._executable.steps])
 
 
 def _schedule_of(step: Step) -> tuple[object, ...]:
