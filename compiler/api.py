@@ -79,7 +79,7 @@ def make_request(
     described = import_module(f"compiler.{target}.runtime").describe(arch, precision, threads, device)
     return Request(
         model=path,
-        target=replace(described, tf32=switches.pop("tf32", True)),
+        target=replace(described, tf32=switches.pop("tf32", True), winograd=switches.pop("winograd", True)),
         device=device,
         input_shapes={name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()},
         constants={name: np.asarray(value) for name, value in (constants or {}).items()},

@@ -30,7 +30,7 @@ from compiler.weight_plan import Weights
 from compiler.weights import fresh_weights
 
 REUSE_MEMORY, OVERLAP, TUNE = "reuse_memory", "overlap_branches", "tune"
-SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY, OVERLAP, TUNE]
+SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY, OVERLAP, TUNE, "winograd"]
 BRIEF_PRODUCTS, BRIEF_ELEMENTS = 330e6, 1e6
 
 

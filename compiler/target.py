@@ -16,6 +16,7 @@ class Target:
     processors: int = 1  # threads on a CPU, multiprocessors on a GPU
     card: str = ""  # the name of the GPU, if there is one to tune on
     tf32: bool = True  # whether a GPU may round the operands of float32 products to 10 bits of mantissa
+    winograd: bool = True  # whether a CPU may convolve by that method, whose sums of whole numbers are not exact
 
     @property
     def dtype(self) -> np.dtype:

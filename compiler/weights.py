@@ -25,7 +25,7 @@ def read_weights(executable: Executable, cache: Cache) -> np.ndarray | None:
     if not (path := find_weights(executable.weights, executable.weights_bytes, cache)):
         return None
     if _table_bytes(executable) > max(MAPPED_BYTES, 0.9 * executable.weights_bytes):
-        return np.memmap(path, np.uint8, mode="c")
+        return np.memmap(path, np.uint8, mode="r")
     weights = page_aligned(executable.weights_bytes)
     with path.open("rb") as file:
         file.readinto(weights.data)

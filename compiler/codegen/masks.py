@@ -32,15 +32,16 @@ def key_limits(scores: Formula, extras: Sequence[Value], queries: int, keys: int
             return np.array(step.value)
         return extras[int(step.value) - 1].data if step.op == "input" and step.value else None
 
+    lowest = HIDDEN if len(extras) <= 1 else -np.inf  # a second mask can sink all of a query's keys as low
     found = []  # the instruction that is masked, the keys that the mask leaves alone, and those that it hides
     if last.op == "add":
         for rest, position in last.args, last.args[::-1]:
             if (mask := constant(position)) is not None:
-                found.append((rest, mask == 0, mask <= HIDDEN))
+                found.append((rest, mask == 0, mask <= lowest))
     elif last.op == "where" and (condition := constant(last.args[0])) is not None:
         for (rest, position), shown in (last.args[1:], condition), (last.args[:0:-1], ~condition):
             if (fill := constant(position)) is not None:
-                found.append((rest, shown, ~shown & (fill <= HIDDEN)))
+                found.append((rest, shown, ~shown & (fill <= lowest)))
     for rest, shown, hidden in found:
         shown, hidden = (np.broadcast_to(x, np.broadcast_shapes(x.shape, (queries, keys))) for x in (shown, hidden))
         limits = shown.reshape(-1, queries, keys)[0].sum(axis=1)

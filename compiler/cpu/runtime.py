@@ -4,7 +4,10 @@ import ctypes
 import platform
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -17,6 +20,7 @@ AVX2 = "+avx,+avx2,+bmi2,+f16c,+fma"
 LEVELS = {"x86-64-v3": AVX2, "x86-64-v4": f"{AVX2},+avx512bw,+avx512dq,+avx512f,+avx512vl"}
 COUNTER_BYTES = 128  # so that no two of the walker's counters share a cache line
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+Job = Callable[[], None] | None  # None ends a thread
 
 
 def describe(arch: str | None, precision: str, threads: int, device: int) -> Target:
@@ -60,7 +64,10 @@ class Runtime:
         shared = [released, done, taken, is_timed, time.CLOCK_MONOTONIC, self._times.ctypes.data]
         self._shared = (ctypes.c_int64 * 8)(self._table.ctypes.data, len(kernels), *shared)
         self._walk = KERNEL(self._libraries["walker"]["kernel"])
-        self._helpers, self._lock = ThreadPoolExecutor(self._threads), threading.Lock()
+        self._helpers, self._lock = SimpleQueue[Job](), threading.Lock()
+        for _ in range(1, self._threads):  # a pool's threads would refuse work at exit, and hold the exit up
+            threading.Thread(target=_serve, args=(self._helpers,), daemon=True).start()
+            weakref.finalize(self, self._helpers.put, None)
         self._is_running, self._asleep = False, list(range(1, self._threads))
 
     def write(self, offset: int, data: np.ndarray) -> None:
@@ -74,7 +81,7 @@ class Runtime:
             with self._lock:
                 self._is_running = True
                 while self._asleep:
-                    self._helpers.submit(self._help, self._asleep.pop())
+                    self._helpers.put(partial(self._help, self._asleep.pop()))
             self._walk(self._shared, 0, self._threads)
         finally:
             self._is_running = False
@@ -93,3 +100,9 @@ class Runtime:
                 if not self._is_running:
                     self._asleep.append(thread)
                     return
+
+
+def _serve(jobs: SimpleQueue[Job]) -> None:
+    while job := jobs.get():
+        job()
+        del job  # or the runtime would never be freed

@@ -145,7 +145,8 @@ class TargetSchedule(Schedule):
         assert node.inputs[1].data is not None
         weights = _merged_groups(node.inputs[1].data, op.groups, self.target.lanes)
         window, output = op.window, _channels_last(node.output)
-        if dtype == FLOAT32 and (transforms := choose_transforms(window, weights.shape, output, self.target)):
+        may_transform = dtype == FLOAT32 and self.target.winograd
+        if may_transform and (transforms := choose_transforms(window, weights.shape, output, self.target)):
             image = self._contiguous(image, image.dtype)
             return winograd_kernel(transforms, image, weights, window.pads, output, _epilogue(node), self.target)
         return self._direct(node, window, image, weights)

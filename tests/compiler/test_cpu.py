@@ -1,6 +1,8 @@
 """The kernels that a CPU chooses by shape: Winograd's, strips, fused separable convolutions, attention and bytes."""
 
 import platform
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -178,3 +180,30 @@ def test_bfloat16_is_multiplied_in_pairs_if_the_depth_is_even(cpu, planned, dept
 @pytest.mark.parametrize("edit", [no_op(1), no_op(3), WRONG_KERNEL, *(slowdown.edit for slowdown in SLOWDOWNS)])
 def test_the_benchmarks_edits_still_apply(edit):
     assert edit.old in (Path(compiler.__file__).parent.parent / edit.path).read_text()
+
+
+def test_without_winograd_sums_of_whole_numbers_are_exact(cpu):
+    mask = (np.random.default_rng(0).random((1, 1, 28, 28)) < 0.1).astype(np.float32).repeat(64, axis=1)
+    model = "y = Conv<pads=[1,1,1,1]>(x, w)", {"x": mask}, {"w": np.ones((64, 64, 3, 3), np.float32)}
+    usual, exact = (cpu(*model, options={"winograd": on}).run({"x": mask})["y"] for on in (True, False))
+    assert np.array_equal(exact, np.rint(usual))
+    assert not np.array_equal(exact, usual)
+
+
+@pytest.mark.parametrize("thread", ["target=late", "target=spin, daemon=True"])
+def test_threads_neither_fail_nor_hang_when_the_process_ends(tmp_path, thread):
+    path = write_model(tmp_path, "y = Relu(x)", arrays({"x": (4,)}))
+    script = f"""if True:
+        import threading, compiler
+        step = compiler.compile({str(path)!r}, threads=2).bind({{"x": [1.0] * 4}})
+        def late():
+            threading.main_thread().join()
+            step()
+        def spin():
+            while True:
+                step()
+        threading.Thread({thread}).start()
+        step() if "late" in {thread!r} else threading.Event().wait(0.1)
+    """
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, ended.stderr) == (0, "")

@@ -154,3 +154,9 @@ def test_threads_give_the_same_bits(cpu, threads):
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_avx2(cpu, precision):
     cpu(*BLOCK, arch="x86-64-v3", precision=precision)
+
+
+def test_a_causal_mask_still_counts_for_queries_that_padding_hides_wholly(check):
+    body = "r = MatMul(q, k) p = Add(r, pad) s = Add(p, causal) w = Softmax(s) y = MatMul(w, v)"
+    pad, causal = (np.where(shown, 0, -3.4e38).astype(np.float32) for shown in (np.arange(8) > 2, np.tri(8)))
+    check(body, {"q": (8, 16), "k": (16, 8), "v": (8, 16), "pad": pad}, {"causal": causal})
