@@ -1,7 +1,7 @@
 """How long compiling takes: python -m benchmarks.compile_time PART
 
 growth  BERT's layers, 12 and then 120 of them, thin and at full width
-zoo     every row twice, from an empty cache. Exits with 1 unless the second is served from it
+zoo     every row, or those named after it, twice, from an empty cache. Exits with 1 unless the second is served from it
 """
 
 import argparse
@@ -50,9 +50,9 @@ def growth(scratch: Path) -> None:
         print(f"Ten times the layers take {seconds[2] / seconds[1]:.1f} times as long")
 
 
-def zoo(scratch: Path, models: Path) -> bool:
+def zoo(scratch: Path, models: Path, names: list[str]) -> bool:
     firsts, seconds = [], []
-    for row in ROWS.values():
+    for row in map(ROWS.__getitem__, names):
         batch, samples = row.batch("cpu"), scratch / "calibration.npz"
         if row.precision == "int8":
             write_calibration(samples, partial(row.inputs, batch), batch)
@@ -63,18 +63,19 @@ def zoo(scratch: Path, models: Path) -> bool:
         print(f"{row.name}: {firsts[-1][0]:.1f} s, then {seconds[-1][0]:.2f} s", flush=True)
     served = sum(is_cached for _, is_cached in seconds)
     totals = [sum(taken for taken, _ in times) for times in (firsts, seconds)]
-    print(f"In all {totals[0]:.0f} s, then {totals[1]:.0f} s, with {served} of {len(ROWS)} from the cache")
-    return served == len(ROWS)
+    print(f"In all {totals[0]:.0f} s, then {totals[1]:.0f} s, with {served} of {len(names)} from the cache")
+    return served == len(names)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["growth", "zoo"])
-    part, models = parser.parse_args().part, cache_root() / "zoo"
+    parser.add_argument("rows", nargs="*", metavar="ROW", default=list(ROWS))
+    arguments, models = parser.parse_args(), cache_root() / "zoo"
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["PACEBOT_CACHE"] = scratch
-        if part == "zoo":
-            return 0 if zoo(Path(scratch), models) else 1
+        if arguments.part == "zoo":
+            return 0 if zoo(Path(scratch), models, arguments.rows) else 1
         growth(Path(scratch))
         return 0
 
