@@ -11,7 +11,7 @@ from tests import gitea
 
 PUSHES = [  # the edit, the commit status, and what the comment must say
     (no_op(1), "success", "OK for merge ✅"),
-    (SLOW_KERNEL.edit, "failure", "depthwise convolutions take"),
+    (SLOW_KERNEL.edit, "failure", "_depthwise/depthwise"),
     (WRONG_KERNEL, "failure", f"{MOBILENET}: FAILED"),
 ]
 

@@ -1,7 +1,6 @@
 """From an ONNX file to an executable: import, passes, schedule, memory plan, machine code."""
 
 import hashlib
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,14 +14,14 @@ from compiler.codegen.kernel import Address, Size, TiledAddress, arguments, buff
 from compiler.codegen.schedule import Launch, schedule_for, view_of
 from compiler.cpu import runtime
 from compiler.executable import SLACK, Executable, Place, Port, Region, Step, TensorMap
-from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, Conv, Gather, MatMul
+from compiler.graph.graph import Graph, Value
+from compiler.graph.primitives import Gather
 from compiler.graph.view import Buffer
 from compiler.importer.file import external_files, open_model
 from compiler.importer.lower import lower_model
 from compiler.machine_code import machine_code
 from compiler.memory_plan import plan_memory
-from compiler.overlap import REACH, Overlap, plan_overlap
+from compiler.overlap import REACH, Overlap, is_brief, plan_overlap
 from compiler.passes import PASSES, Pass
 from compiler.program import Program
 from compiler.request import Request
@@ -31,7 +30,6 @@ from compiler.weights import fresh_weights
 
 REUSE_MEMORY, OVERLAP, TUNE = "reuse_memory", "overlap_branches", "tune"
 SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY, OVERLAP, TUNE, "winograd"]
-BRIEF_PRODUCTS, BRIEF_ELEMENTS = 330e6, 1e6
 
 
 def build_executable(request: Request, cache: Cache) -> Executable:
@@ -83,10 +81,9 @@ def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
 
     uses = [[buffer for kernel in kernels for buffer in buffers(kernel)] for kernels in candidates]
     overlap = None if schedule.walker else _overlap(launches, request.switches.get(OVERLAP, True))
-    for step, last in reversed([*enumerate(overlap.until if overlap else ())]):
-        uses[last] += uses[step] if last > step else []
+    held = overlap.held(uses) if overlap else uses
     offsets, arena_bytes = plan_memory(
-        [[buffer for buffer in used if buffer.data is None] for used in uses],
+        [[buffer for buffer in used if buffer.data is None] for used in held],
         [view_of(value).buffer for value in graph.inputs.values()],
         [view_of(value).buffer for value in graph.outputs.values()],
         request.switches.get(REUSE_MEMORY, True),
@@ -149,18 +146,8 @@ def _step(launch: Launch, code: str, places: dict[Buffer, Place], after: tuple[i
         nodes=tuple(origin.name for origin in sorted(launch.node.origins)),
         outputs=tuple(value.name for value in launch.node.output.parts or [launch.node.output] if value.name),
         after=after,
-        is_brief=_is_brief(launch.node),
+        is_brief=is_brief(launch.node),
     )
-
-
-def _is_brief(node: Node) -> bool:
-    """Whether a GPU takes only a few microseconds for it."""
-    depth = node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else 1
-    if isinstance(node.op, Conv):
-        depth = math.prod(node.inputs[1].shape[1:])
-    elif isinstance(node.op, Attention):
-        depth = 2 * node.inputs[1].shape[-1]
-    return node.output.size * depth <= BRIEF_PRODUCTS and max(node.output.size, node.inputs[0].size) <= BRIEF_ELEMENTS
 
 
 def _table_sizes(graph: Graph) -> dict[Buffer, int]:
