@@ -31,7 +31,7 @@ def arithmetic(dtype: np.dtype) -> np.dtype:
 
 def sum_type(dtype: np.dtype) -> np.dtype:
     """In which a product, convolution or pool adds up operands of this type."""
-    return INT32 if dtype == LEVELS else FLOAT32
+    return INT32 if dtype in (LEVELS, UINT8) else FLOAT32
 
 
 def identity(operation: str, dtype: np.dtype) -> float:

@@ -91,6 +91,12 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
 }
 
 
+def combine_lanes(operation: str, x: Val) -> Val:
+    while (half := x.lanes // 2) > 0:
+        x = COMBINE[operation](x.part(0, half), x.part(half, half))
+    return x
+
+
 def compute(
     formula: Formula, load: Callable[[int], Val], position: int = -1, known: Mapping[int, Val] | None = None
 ) -> Val:

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from compiler.codegen.epilogue import matrices
-from compiler.codegen.formulas import COMBINE, compute
+from compiler.codegen.formulas import COMBINE, combine_lanes, compute
 from compiler.codegen.kernel import Size, sizes
 from compiler.codegen.language import (
     Index,
@@ -179,9 +179,7 @@ class AlongRows:
             yield Span(minimum(column, self.length - self.lanes), self.lanes), column < self.length
 
     def _combine(self, operation: str, total: Val) -> Val:
-        while (half := total.lanes // 2) > 0:
-            total = COMBINE[operation](total.part(0, half), total.part(half, half))
-        total = _across(operation, total, min(self.team, WARP))
+        total = _across(operation, combine_lanes(operation, total), min(self.team, WARP))
         if self.team > WARP:
             total = _across(operation, machine().from_warps(total, self.team // WARP), self.team // WARP)
         return total

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler.codegen.formulas import COMBINE, OPERATIONS, compute
+from compiler.codegen.formulas import OPERATIONS, combine_lanes, compute
 from compiler.codegen.kernel import Address, Size, Stage, sizes
 from compiler.codegen.language import (
     Index,
@@ -131,14 +131,14 @@ class Attend:
                     scores = select(lane_numbers(width) < span.count.to(INT32), scores, -math.inf)
                 row.store(whole, scores)
                 largest.set(maximum(largest.get(), scores))
-            shift, total = _reduced("max", largest.get()), Var(constant(0, FLOAT32).spread(width))
+            shift, total = combine_lanes("max", largest.get()), Var(constant(0, FLOAT32).spread(width))
             for start in loop(0, limit, width):
                 weights = OPERATIONS["exp"](row.load(Span(start, width)) - shift)
                 row.store(Span(start, width), weights)
                 total.set(total.get() + weights)
             for start in loop((limit + (width - 1)) // width * width, self.block_limits[top // BLOCK_QUERIES], width):
                 row.store(Span(start, width), constant(0, FLOAT32))
-            row.store(Span(self.pitch - 1), 1 / _reduced("add", total.get()))
+            row.store(Span(self.pitch - 1), 1 / combine_lanes("add", total.get()))
 
     def _mix(self, part: Val, head: Val, top: Val, count: Val) -> None:
         tile, output = self.mixing, self.output.at(unravel(head, self.heads))
@@ -170,12 +170,6 @@ def _transposed(rows: list[Val]) -> list[Val]:
             turned.append(Val(builder().shuffle_vector(rows[i & ~bit].llvm, rows[i | bit].llvm, picks), FLOAT32))
         rows = turned
     return rows
-
-
-def _reduced(operation: str, x: Val) -> Val:
-    while (half := x.lanes // 2) > 0:
-        x = COMBINE[operation](x.part(0, half), x.part(half, half))
-    return x
 
 
 def attention_kernel(

@@ -23,8 +23,8 @@ from compiler.codegen.kernel import Address, Size, Stage
 from compiler.codegen.language import Index, Val, loop, minimum, when
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.products import Batches
-from compiler.cpu.tile import Ahead, Tile, depth_step, sums_of
-from compiler.dtypes import FLOAT32, HALVES
+from compiler.cpu.tile import Ahead, Tile, depth_step
+from compiler.dtypes import FLOAT32, HALVES, sum_type
 from compiler.graph.view import View
 
 MAX_BLOCK_ROWS = 256  # of partial sums that wait on the stack between passes
@@ -148,7 +148,7 @@ class Gemm:
         turn: Val,
     ) -> None:
         """Add one pass to a tile of sums. It is the block's `turn`th tile."""
-        a, saved = self.a + self.batches[batch * 4] + shift, Pointer.at(tile, sums_of(self.a.dtype))
+        a, saved = self.a + self.batches[batch * 4] + shift, Pointer.at(tile, sum_type(self.a.dtype))
         b, start, end = self._pass(batch, panel, first, stop)
         pitch = self.tile.width if self.b_pitch is None else self.b_pitch
         next_pass = b + end * pitch + (turn * (end - start) - start) * self.pace
@@ -181,7 +181,7 @@ class Gemm:
             self.tile.prefetch(self.epilogue.row(top + i), left)
 
     def _finish(self, tile: Val, batch: Val, row: Val, count: Val, panel: Val) -> None:
-        width, sums = self.tile.width, Pointer.at(tile, sums_of(self.a.dtype))
+        width, sums = self.tile.width, Pointer.at(tile, sum_type(self.a.dtype))
         top, left = self.batches[batch * 4 + 2] + row, self.batches[batch * 4 + 3] + panel * width
         columns = minimum(self.columns - panel * width, width)
         for i in loop(0, count):

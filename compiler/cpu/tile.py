@@ -149,10 +149,6 @@ def depth_step(dtype: np.dtype) -> int:
     return FLOAT32.itemsize // dtype.itemsize
 
 
-def sums_of(dtype: np.dtype) -> np.dtype:
-    return INT32 if dtype in (LEVELS, UINT8) else FLOAT32
-
-
 def _weights(start: Pointer, lanes: int, left: np.dtype) -> Val:
     if left in (UINT8, BFLOAT16):
         return machine().load(start.llvm, INT32, lanes, None)

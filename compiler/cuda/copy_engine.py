@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from compiler.codegen.language import Val
 from compiler.codegen.memory import Pointer
 from compiler.cuda import ptx
+from compiler.dtypes import INT16
 
 COPY = "cp.async.bulk.tensor.{}.mbarrier::complete_tx::bytes [$0], "
 
@@ -26,7 +27,7 @@ def copy_box(tensor_map: Pointer, row: Val, column: Val, to: Val, barrier: Val) 
 def copy_windows(tensor_map: Pointer, corner: Sequence[Val], tap: Sequence[Val], to: Val, barrier: Val) -> None:
     """One tap of a tile's windows, from the first one's corner on. Both count from the innermost axis."""
     text = COPY.format("4d.shared::cluster.global.im2col") + "[$1, {$2, $3, $4, $5}], [$6], {$7, $8};"
-    ptx.asm(text, to, tensor_map.address, *corner, barrier, *(distance.to(ptx.INT16) for distance in tap))
+    ptx.asm(text, to, tensor_map.address, *corner, barrier, *(distance.to(INT16) for distance in tap))
 
 
 def prefetch_map(tensor_map: Pointer) -> None:

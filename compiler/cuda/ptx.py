@@ -7,12 +7,11 @@ from llvmlite import ir
 
 from compiler.codegen.language import Index, Val, as_index, builder, call, llvm_type, machine, vector
 from compiler.codegen.memory import Pointer
-from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32
+from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT16, INT32
 
 WARP = 32
 CHUNK = 16  # bytes: what one thread moves at most, and a row of the 8 x 8 matrices that `load_matrices` reads
 TYPE_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "tf32"}
-INT16 = np.dtype(np.int16)
 
 
 def asm(
