@@ -42,6 +42,15 @@ class Kind(StrEnum):
     IMPORTED = "imported"
 
 
+class Trigger(StrEnum):
+    """Why it was measured. `request` is a pull request's run, or anyone's command."""
+
+    REQUEST = "request"
+    PUSH = "push"
+    NIGHTLY = "nightly"
+    BISECT = "bisect"
+
+
 class Verdict(StrEnum):
     """The answer for a whole table."""
 
@@ -340,6 +349,7 @@ class Result:
 
     format: int = FORMAT
     kind: Kind
+    trigger: Trigger = Trigger.REQUEST
     verdict: Verdict = Verdict.ERROR  # judged
     time: datetime
     seconds: Limit | None = None

@@ -95,6 +95,12 @@ class GitHubTable(Table):
     quiet: bool = False
 
 
+class HistoryTable(Table):
+    """What `nightly` holds the default branch to."""
+
+    anchor: Text | None = None
+
+
 class RowTable(GateKeys):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     model: Text | None = None
@@ -134,6 +140,7 @@ class RowTable(GateKeys):
 class SettingsFile(GateKeys):
     subject: SubjectTable = SubjectTable()
     github: GitHubTable = GitHubTable()
+    history: HistoryTable = HistoryTable()
     row: tuple[RowTable, ...] = ()
     suites: dict[str, tuple[str, ...]] = {}
 
@@ -199,6 +206,8 @@ def _describe(error: ErrorDetails, document: dict[str, Any]) -> str:
             table, place, keys = SubjectTable, "in [subject], ", (key,)
         case ("github", key, *_):
             table, place, keys = GitHubTable, "in [github], ", (key,)
+        case ("history", key):
+            table, place, keys = HistoryTable, "in [history], ", (key,)
         case ("row",):
             return "rows are a list of tables. Start each with [[row]], in double brackets"
     key = ".".join(str(part) for part in keys[:2] if isinstance(part, str))
@@ -216,6 +225,7 @@ def _unknown_key(key: str, table: type[Table]) -> str:
         SettingsFile: "above the first table",
         SubjectTable: "under [subject]",
         GitHubTable: "under [github]",
+        HistoryTable: "under [history]",
         RowTable: "under a [[row]]",
     }
     for other, home in homes.items():

@@ -1,0 +1,1 @@
+"""What the store's results say over time: series, their changes, and alerts."""
