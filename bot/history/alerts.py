@@ -36,7 +36,8 @@ class State(StrEnum):
 class Alert:
     """One harm to one row. The store never changes a file, so news of it is a later version with the same `id`.
 
-    `evidence` is the store's name for the comparison that showed it. `ended` is the commit at which it had recovered.
+    `evidence` is the store's name for the comparison that showed it. Alerts of one `group` have one cause, and share
+    an issue. `checked` is the last commit that still had it, and `ended` the first that was seen without it.
     """
 
     format: int = FORMAT
@@ -53,7 +54,9 @@ class Alert:
     bad: Commit
     rate_change: float | None = None
     evidence: str
+    group: str = ""
     state: State = State.OPEN
+    checked: Commit | None = None
     ended: Commit | None = None
     accepted_by: str | None = None
     reason: str | None = None

@@ -1,0 +1,168 @@
+"""The steps and drifts of a series, and what it has lost. Pure functions; docs/nightly.md gives them in words."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bot.history import segments
+from bot.history.alerts import Alert, Harm
+from bot.history.levels import Floats, Integers, levels
+from bot.history.series import Series
+
+HELD = 3  # points; a level that lasted fewer may have been luck
+ABRUPT = 0.6  # of a step lies between two neighbours
+BAND = 1.96  # standard deviations
+STUDENT = 2.57  # standard errors in half the interval of six pairs, the usual number
+
+
+@dataclass(frozen=True)
+class Change:
+    """From the last point at the old level to the first at the new. `change` is new / old - 1."""
+
+    before: int
+    after: int
+    change: float
+    is_drift: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """`level` is each point's rate, with the runner's own speed taken out where it was `paired`.
+
+    `low` and `high` are its 95% band, and `noise` is the standard deviation of one point's logarithm.
+    `loss` leads from the best level that was held to the present one, if that is past the threshold.
+    """
+
+    level: Floats
+    low: Floats
+    high: Floats
+    paired: NDArray[np.bool_]
+    noise: float
+    changes: tuple[Change, ...]
+    loss: Change | None
+    evidence: "Evidence"
+
+
+@dataclass(frozen=True)
+class Stretch:
+    start: int
+    end: int
+    level: float
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The points that detection reads: their places in the series, and what `Levels` says of them."""
+
+    places: Integers
+    log: Floats
+    group: Integers
+    hops: Floats
+    noise: float
+    threshold: float
+
+    def since(self, place: int) -> "Evidence":
+        kept = self.places >= place
+        return replace(self, **{name: getattr(self, name)[kept] for name in ("places", "log", "group", "hops")})
+
+    def stretches(self) -> list[Stretch]:
+        calm = segments.without_spikes(self.log)
+        cuts = pairwise(segments.edges(calm, self.noise)) if len(calm) else ()
+        return [Stretch(start, end, float(calm[start:end].mean())) for start, end in cuts]
+
+    def is_step(self, old: Stretch, new: Stretch) -> bool:
+        difference = new.level - old.level
+        if old.end != new.start or abs(math.expm1(difference)) <= self.threshold:
+            return False
+        return (self.log[new.start] - self.log[old.end - 1]) / difference > ABRUPT
+
+    def change(self, old: Stretch, new: Stretch, is_drift: bool) -> Change | None:
+        """If it is past the threshold, and sure although a chain of comparisons wanders and runners differ."""
+        difference = new.level - old.level
+        if abs(math.expm1(difference)) <= self.threshold:
+            return None
+        hops = abs(self.hops[new.start : new.end].mean() - self.hops[old.start : old.end].mean())
+        variance = self.noise**2 * (1 / (old.end - old.start) + 1 / (new.end - new.start) + hops)
+        if self.group[old.start] != self.group[new.end - 1]:
+            variance += segments.UNKNOWN_NOISE**2
+        if abs(difference) <= segments.SURE * math.sqrt(variance):
+            return None
+        return Change(int(self.places[old.end - 1]), int(self.places[new.start]), math.expm1(difference), is_drift)
+
+
+def analyse(series: Series) -> Trend:
+    points, found = series.points, levels(series.points)
+    is_rated, is_joined = np.isfinite(found.log), found.group >= 0
+    change, low, high = (points[name].to_numpy(float) for name in ("change", "low", "high"))
+    # Mixed with paired levels, plain rates would bring the runner's speed back in. The commoner kind is read.
+    if is_joined.any() and 2 * is_joined.sum() >= is_rated.sum():
+        places = np.flatnonzero(is_joined)
+        log, group, hops = found.log[places], found.group[places], found.hops[places]
+        noise = _paired_noise(log, change[np.isfinite(change)], high[np.isfinite(change)])
+    else:
+        places = np.flatnonzero(is_rated)
+        log = np.log(points["rate"].to_numpy(float)[places])
+        group, hops, noise = np.zeros(len(places), np.intp), np.zeros(len(places)), segments.noise_of(log)
+    evidence = Evidence(places, log, group, hops, noise, series.threshold)
+    level, stretches = np.exp(found.log), evidence.stretches()
+    lowest, highest = (
+        level * np.where(np.isfinite(bound), (1 + bound) / (1 + change), math.exp(sign * BAND * noise))
+        for bound, sign in ((low, -1), (high, 1))
+    )
+    changes = tuple(_changes(evidence, stretches))
+    return Trend(level, lowest, highest, is_joined, noise, changes, _loss(evidence, stretches), evidence)
+
+
+def unalerted_loss(series: Series, trend: Trend, alerts: Iterable[Alert]) -> Change | None:
+    """The loss since the row's last news: a loss that is known, whether open or accepted, or a recovery."""
+    identity = series.row, series.target, Harm.SLOWER
+    known = {alert.ended or alert.bad for alert in alerts if (alert.row, alert.target, alert.harm) == identity}
+    places = np.flatnonzero(series.points["commit"].isin(known)) if known else ()
+    if not len(places):
+        return trend.loss
+    evidence = trend.evidence.since(places[-1])
+    return _loss(evidence, evidence.stretches())
+
+
+def _paired_noise(log: Floats, change: Floats, high: Floats) -> float:
+    """What the comparisons say of themselves, unless enough of them scatter by more."""
+    margins = np.log1p(high) - np.log1p(change)
+    margins = margins[np.isfinite(margins)]
+    stated = float(np.median(margins)) / STUDENT if len(margins) else segments.UNKNOWN_NOISE
+    return max(stated, segments.noise_of(log) if len(log) > 10 else segments.LEAST_NOISE)
+
+
+def _changes(evidence: Evidence, stretches: list[Stretch]) -> Iterator[Change]:
+    """Each step on its own, and each run of lesser moves in one direction as a drift."""
+    for (is_step, _), run in groupby(
+        pairwise(stretches), lambda two: (evidence.is_step(*two), two[1].level > two[0].level)
+    ):
+        moves = list(run)
+        for old, new in moves if is_step else [(moves[0][0], moves[-1][1])]:
+            if change := evidence.change(old, new, is_drift=not is_step):
+                yield change
+
+
+def _loss(evidence: Evidence, stretches: list[Stretch]) -> Change | None:
+    if len(stretches) < 2:
+        return None
+    *earlier, now = stretches
+    fitted = np.repeat([each.level for each in earlier], [each.end - each.start for each in earlier])
+    window = min(HELD, len(evidence.log) - 1)
+    if len(fitted) < window:
+        return None
+    held = np.lib.stride_tricks.sliding_window_view(fitted, window).min(axis=1).max()
+    best = max((each for each in earlier if each.level <= held + evidence.threshold), key=lambda each: each.level)
+    if best.level <= now.level:
+        return None
+    # Of stretches about as good, the last is nearest to the cause.
+    margin = min(evidence.threshold / 4, evidence.noise)
+    best = next(each for each in reversed(earlier) if abs(each.level - best.level) <= margin)
+    since = stretches[stretches.index(best) :]
+    in_steps = sum(new.level - old.level for old, new in pairwise(since) if evidence.is_step(old, new))
+    found = evidence.change(best, now, is_drift=in_steps > (now.level - best.level) / 2)
+    return found if found and found.change < 0 else None
