@@ -9,7 +9,7 @@ from compiler.dtypes import INT32
 
 
 class Reciprocal(Divisor):
-    """Exact for dividends from 0 to 2 ** 31 - 1. `runtime.with_reciprocal` makes the argument."""
+    """Exact for dividends from 0 to 2 ** 31 - 1. `gpu.runtime.with_reciprocal` makes the argument."""
 
     def __init__(self, argument: Val) -> None:
         super().__init__(argument.to(INT32).llvm, INT32)

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from compiler.executable import Grid, Tiling
+from compiler.gpu.runtime import Driver, KernelArguments
 
 if not find_spec("numba_cuda"):
     raise RuntimeError("the target cuda needs Pacebot's extra `cuda`: in its checkout, run pip install '.[cuda]'")
@@ -29,6 +30,31 @@ def call(name: str, *args: Any) -> Any:
     return values[0] if values else None
 
 
+DRIVER = Driver(
+    call,
+    release=lambda name, handle: getattr(driver, name)(handle),
+    allocate="cuMemAlloc",
+    free="cuMemFree",
+    fill="cuMemsetD8",
+    to_device="cuMemcpyHtoD",
+    to_host="cuMemcpyDtoH",
+    load_module="cuModuleLoadData",
+    unload_module="cuModuleUnload",
+    find_function="cuModuleGetFunction",
+    create_stream="cuStreamCreate",
+    destroy_stream="cuStreamDestroy",
+    wait="cuStreamSynchronize",
+    create_event="cuEventCreate",
+    destroy_event="cuEventDestroy",
+    milliseconds="cuEventElapsedTime",
+    create_graph="cuGraphCreate",
+    destroy_graph="cuGraphDestroy",
+    instantiate="cuGraphInstantiate",
+    destroy_instance="cuGraphExecDestroy",
+    launch_graph="cuGraphLaunch",
+)
+
+
 def find_device(number: int) -> Any:
     try:
         call("cuInit", 0)
@@ -43,16 +69,14 @@ def attribute(device: Any, name: str) -> int:
     return call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
 
 
-def add_kernel(graph: Any, function: Any, grid: Grid, arguments: list[int], after: list[Any]) -> Any:
+def add_kernel(graph: Any, function: Any, grid: Grid, arguments: KernelArguments, after: list[Any]) -> Any:
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     call("cuFuncSetAttribute", function, limit, grid.shared_bytes)
     launch = driver.CUDA_KERNEL_NODE_PARAMS()
     launch.func, launch.sharedMemBytes = function, grid.shared_bytes
     launch.gridDimX, launch.gridDimY, launch.gridDimZ = grid.blocks, 1, 1
     launch.blockDimX, launch.blockDimY, launch.blockDimZ = grid.threads, 1, 1
-    values = (ctypes.c_uint64 * len(arguments))(*arguments)
-    addresses = (ctypes.c_void_p * len(values))(*(ctypes.addressof(values) + 8 * i for i in range(len(values))))
-    launch.kernelParams = ctypes.addressof(addresses)
+    launch.kernelParams = arguments.address
     node = call("cuGraphAddKernelNode", graph, after, len(after), launch)
     if grid.cluster > 1:
         value = driver.CUkernelNodeAttrValue()

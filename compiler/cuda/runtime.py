@@ -1,24 +1,24 @@
-"""Loads an executable on a GPU, and replays it as one graph: a launch from Python costs more than a small kernel."""
+"""Runs an executable on an NVIDIA GPU."""
 
-import weakref
-from contextlib import ExitStack
-from functools import cache, cached_property
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from compiler.cuda.driver import (
+    DRIVER,
     TENSOR_MAP_BYTES,
     add_edge,
     add_kernel,
     attribute,
     call,
-    driver,
     encode_tensor_map,
     find_device,
 )
-from compiler.executable import Executable, Place, Region, Step, TensorMap
+from compiler.executable import Executable, Place, Step, TensorMap
+from compiler.gpu.runtime import GraphRuntime
 from compiler.target import Target
 
 # With the multiprocessors of a large card of each, for choosing tiles where there is no card to ask.
@@ -45,102 +45,41 @@ def starts_early(arch: str) -> bool:
     return int(arch.removeprefix("sm_").removesuffix("a")) >= 90
 
 
-def with_reciprocal(size: int) -> int:
-    """A size as kernels take it: see division.py."""
-    factor = (((1 << (size - 1).bit_length()) - size) << 32) // size + 1 if size > 0 else 0
-    return factor << 32 | size & 0xFFFFFFFF
-
-
-class Runtime:
+class Runtime(GraphRuntime):
     def __init__(self, executable: Executable, weights: np.ndarray, target: Target, device: int) -> None:
-        self._steps, self._context = executable.steps, _context(device)
-        self._cleanup = ExitStack()
-        weakref.finalize(self, _release, self._context, self._cleanup).atexit = False
-        call("cuCtxSetCurrent", self._context)
-        self._stream = self._own("cuStreamDestroy", call("cuStreamCreate", 0))  # waits for the blocking copies
-        self._starts = {Region.WEIGHTS: self._upload(weights), Region.ARENA: self._allocate(executable.arena_bytes)}
-        call("cuMemsetD8", self._starts[Region.ARENA], 0, executable.arena_bytes)  # tuning runs with no inputs
-        modules = {
-            name: self._own("cuModuleUnload", call("cuModuleLoadData", code)) for name, code in executable.code.items()
-        }
-        self._functions = {name: call("cuModuleGetFunction", module, b"kernel") for name, module in modules.items()}
+        super().__init__(executable, weights, DRIVER, partial(call, "cuCtxSetCurrent", _context(device)))
         self._starts_early = starts_early(target.arch)
         maps = dict.fromkeys(x for step in self._steps for x in step.arguments if isinstance(x, TensorMap))
         descriptors = b"".join(encode_tensor_map(self._resolve(x.place), x.tiling) for x in maps)
         first = self._upload(np.frombuffer(descriptors, np.uint8)) if maps else 0
         self._maps = {x: first + number * TENSOR_MAP_BYTES for number, x in enumerate(maps)}
 
-    def write(self, offset: int, data: np.ndarray) -> None:
-        call("cuCtxSetCurrent", self._context)
-        call("cuMemcpyHtoD", self._starts[Region.ARENA] + offset, data.ctypes.data, data.nbytes)
+    def _add_kernel(self, graph: Any, step: Step, after: Sequence[Any] = ()) -> Any:
+        assert step.grid
+        return add_kernel(graph, self._functions[step.code], step.grid, self._arguments(step), [*after])
 
-    def read(self, offset: int, data: np.ndarray) -> None:
-        call("cuCtxSetCurrent", self._context)
-        call("cuMemcpyDtoH", data.ctypes.data, self._starts[Region.ARENA] + offset, data.nbytes)
+    def _add_edge(self, graph: Any, first: Any, second: Any, step: Step) -> None:
+        add_edge(graph, first, second, self._starts_early and step.is_brief)
 
-    def run(self) -> None:
-        call("cuCtxSetCurrent", self._context)
-        self._replay(self._graph)
-
-    def time_steps(self) -> list[float]:
-        call("cuCtxSetCurrent", self._context)
+    def _run_timed(self) -> Iterable[tuple[Any, Any]]:
         graph, events = self._timed
         self._replay(graph)
-        return [call("cuEventElapsedTime", start, end) / 1000 for start, end in pairwise(events)]
-
-    @cached_property
-    def _graph(self) -> Any:
-        graph = self._own("cuGraphDestroy", call("cuGraphCreate", 0))
-        nodes = [self._kernel_node(graph, step, []) for step in self._steps]
-        for step, node in zip(self._steps, nodes, strict=True):
-            for earlier in step.after:
-                add_edge(graph, nodes[earlier], node, self._starts_early and step.is_brief)
-        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
+        return pairwise(events)
 
     @cached_property
     def _timed(self) -> tuple[Any, list[Any]]:
-        """The steps one at a time, and the events before and after each."""
-        graph = self._own("cuGraphDestroy", call("cuGraphCreate", 0))
-        events = [self._own("cuEventDestroy", call("cuEventCreate", 0)) for _ in range(len(self._steps) + 1)]
+        """A graph of the steps one at a time, and the events between them."""
+        graph, events = self._new_graph(), [self._new_event() for _ in range(len(self._steps) + 1)]
         last = call("cuGraphAddEventRecordNode", graph, [], 0, events[0])
         for step, event in zip(self._steps, events[1:], strict=True):
-            last = call("cuGraphAddEventRecordNode", graph, [self._kernel_node(graph, step, [last])], 1, event)
-        return self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0)), events
-
-    def _replay(self, graph: Any) -> None:
-        call("cuGraphLaunch", graph, self._stream)
-        call("cuStreamSynchronize", self._stream)
-
-    def _kernel_node(self, graph: Any, step: Step, after: list[Any]) -> Any:
-        assert step.grid
-        return add_kernel(graph, self._functions[step.code], step.grid, [*map(self._resolve, step.arguments)], after)
+            last = call("cuGraphAddEventRecordNode", graph, [self._add_kernel(graph, step, [last])], 1, event)
+        return self._instantiate(graph), events
 
     def _resolve(self, argument: int | Place | TensorMap) -> int:
-        if isinstance(argument, TensorMap):
-            return self._maps[argument]
-        if isinstance(argument, Place):
-            return self._starts[argument.region] + argument.offset
-        return with_reciprocal(argument)
-
-    def _allocate(self, size: int) -> int:
-        return int(self._own("cuMemFree", call("cuMemAlloc", size)))
-
-    def _upload(self, data: np.ndarray) -> int:
-        address = self._allocate(data.nbytes)
-        call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
-        return address
-
-    def _own(self, destroy: str, handle: Any) -> Any:
-        self._cleanup.callback(getattr(driver, destroy), handle)
-        return handle
+        return self._maps[argument] if isinstance(argument, TensorMap) else super()._resolve(argument)
 
 
 @cache
 def _context(device: int) -> Any:
     """Kept until the process ends: making one takes longer than loading most programs."""
     return call("cuDevicePrimaryCtxRetain", find_device(device))
-
-
-def _release(context: Any, cleanup: ExitStack) -> None:
-    driver.cuCtxSetCurrent(context)
-    cleanup.close()
