@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from compiler.cache import TOOLS, Cache, digest, toolchain
 from compiler.executable import Executable
-from compiler.program import Program
+from compiler.program import Program, load
 from compiler.request import Request
 from compiler.target import PRECISIONS
-from compiler.weights import fresh_weights, read_weights
+from compiler.weights import read_weights
 
 MAX_THREADS = 256
 
@@ -44,8 +44,7 @@ def compile(
         model, target, precision, input_shapes, threads, device, arch, constants, calibration, options
     )
     executable, weights = _cached_or_built(request, Cache())
-    runtime = import_module(f"compiler.{target}.runtime").Runtime
-    return Program(executable, partial(runtime, executable, weights, request.target, device))
+    return Program(executable, partial(load, executable, weights, request.target, device))
 
 
 def make_request(
@@ -102,8 +101,7 @@ def _cached_or_built(request: Request, cache: Cache) -> tuple[Executable, np.nda
 
     from compiler.pipeline import build_executable  # slow to import
 
-    executable = build_executable(request, cache)
+    executable, weights = build_executable(request, cache)
     cache.write(name, pickle.dumps(executable))
-    weights = fresh_weights(executable, cache)
     cache.trim()
     return executable, weights

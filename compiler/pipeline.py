@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
 
+import numpy as np
 import onnx_ir
 
 from compiler.cache import Cache
@@ -25,6 +26,7 @@ from compiler.overlap import REACH, Overlap, is_brief, plan_overlap
 from compiler.passes import PASSES, Pass
 from compiler.program import Program
 from compiler.request import Request
+from compiler.tuning import tune
 from compiler.weight_plan import Weights
 from compiler.weights import fresh_weights
 
@@ -32,12 +34,16 @@ REUSE_MEMORY, OVERLAP, TUNE = "reuse_memory", "overlap_branches", "tune"
 SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY, OVERLAP, TUNE, "winograd"]
 
 
-def build_executable(request: Request, cache: Cache) -> Executable:
+def build_executable(request: Request, cache: Cache) -> tuple[Executable, np.ndarray]:
+    """And its weights."""
     model, folder = open_model(request.model), request.model.parent
     external_data = {name: cache.file_digest(folder / name) for name in external_files(model, folder)}
     graph = _import(model, request, cache)
     del model  # its weights are copies that nothing reads any more
-    return replace(_build(graph, request, cache), external_data=external_data)
+    executable, layers = _build(graph, request, cache)
+    del graph  # and so are these, now that they are packed
+    weights = fresh_weights(executable, cache)
+    return tune(replace(executable, external_data=external_data), weights, layers, request, cache), weights
 
 
 def stages(request: Request, cache: Cache) -> Iterator[tuple[str, Graph]]:
@@ -67,11 +73,12 @@ def _import(model: onnx_ir.Model, request: Request, cache: Cache) -> Graph:
 def _on_this_cpu(request: Request, cache: Cache, graph: Graph) -> Program:
     """In float32. Calibration runs there for every target, since compiling for a GPU needs none."""
     target = runtime.describe(None, "fp32", 1, 0)
-    executable = _build(graph, replace(request, target=target), cache)
+    executable, _ = _build(graph, replace(request, target=target), cache)
     return Program(executable, partial(runtime.Runtime, executable, fresh_weights(executable, cache), target, 0))
 
 
-def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
+def _build(graph: Graph, request: Request, cache: Cache) -> tuple[Executable, list[list[Step]]]:
+    """With each layer's first candidate; and all the candidates."""
     for each in _passes(request):
         each.run(graph, request.target)
     schedule = schedule_for(request.target)
@@ -118,11 +125,7 @@ def _build(graph: Graph, request: Request, cache: Cache) -> Executable:
         external_data={},
         choices={},
     )
-    if not tunes:
-        return executable
-    from compiler.tuning import tune  # needs the extra `cuda`
-
-    return tune(executable, layers, request, cache)
+    return executable, layers
 
 
 def _overlap(launches: list[Launch], is_allowed: bool) -> Overlap:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from compiler.cache import digest
 from compiler.executable import Executable, Port, Step
+from compiler.target import Target
 
 
 class Runtime(Protocol):
@@ -25,6 +27,10 @@ class Runtime(Protocol):
 
     def time_steps(self) -> list[float]:
         """Run once, and give each step's seconds."""
+
+
+def load(executable: Executable, weights: np.ndarray, target: Target, device: int) -> Runtime:
+    return import_module(f"compiler.{target.name}.runtime").Runtime(executable, weights, target, device)
 
 
 class Program:

@@ -5,51 +5,57 @@ by the candidates' machine code, their sizes and the card. So layers of one shap
 generate the same candidates choose alike.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from compiler.cache import Cache, digest
-from compiler.cuda.runtime import Runtime
 from compiler.executable import Executable, Step, TensorMap
 from compiler.locks import gpu_lock
+from compiler.program import load
 from compiler.request import Request
-from compiler.weights import fresh_weights
 
 RUNS = 7
 Candidates = Sequence[Step]
 
 
-def tune(executable: Executable, layers: Sequence[Candidates], request: Request, cache: Cache) -> Executable:
+def tune(
+    executable: Executable, weights: np.ndarray, layers: Sequence[Candidates], request: Request, cache: Cache
+) -> Executable:
     """`executable` has the code of all candidates. The result has one step for each layer."""
     names = [_name(candidates, request.target.card) if len(candidates) > 1 else "" for candidates in layers]
-    choices = {name: cache.read(name) for name in names if name}
-    if None in choices.values():
-        totals: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(1))
-        for name, seconds in zip(names, time_candidates(executable, layers, request, cache), strict=True):
-            totals[name] = totals[name] + seconds if name else totals[name]
-        for name in choices:
-            if cache.read(name) is None:
-                cache.write(name, b"%d" % totals[name].argmin())
-    chosen = {name: int(cache.read(name) or 0) for name in choices}
+    stored = {name: cache.read(name) for name in dict.fromkeys(names) if name}
+    chosen = {name: int(choice) for name, choice in stored.items() if choice}
+    if len(chosen) < len(stored):
+        totals: dict[str, np.ndarray] = {}
+        for name, seconds in zip(names, _time_candidates(executable, weights, layers, request), strict=True):
+            if name and name not in chosen:
+                totals[name] = totals.get(name, 0) + seconds
+        chosen |= {name: _settle(name, int(seconds.argmin()), cache) for name, seconds in totals.items()}
     steps = tuple(candidates[chosen.get(name, 0)] for name, candidates in zip(names, layers, strict=True))
     code = {step.code: executable.code[step.code] for step in steps}
     return replace(executable, steps=steps, code=code, choices=chosen)
 
 
-def time_candidates(
-    executable: Executable, layers: Sequence[Candidates], request: Request, cache: Cache
+def _time_candidates(
+    executable: Executable, weights: np.ndarray, layers: Sequence[Candidates], request: Request
 ) -> list[np.ndarray]:
     """Each candidate's seconds. The model runs once with each layer's first, then with each one's second, and so on."""
     rounds = max(map(len, layers))
     steps = tuple(candidates[turn % len(candidates)] for turn in range(rounds) for candidates in layers)
-    weights = fresh_weights(executable, cache)
-    runtime = Runtime(replace(executable, steps=steps), weights, request.target, request.device)
+    runtime = load(replace(executable, steps=steps), weights, request.target, request.device)
     with gpu_lock(request.device):
         seconds = np.median([runtime.time_steps() for _ in range(RUNS)], axis=0).reshape(rounds, -1)
     return [seconds[: len(candidates), position] for position, candidates in enumerate(layers)]
+
+
+def _settle(name: str, fastest: int, cache: Cache) -> int:
+    """A choice that another compilation made meanwhile stands."""
+    if theirs := cache.read(name):
+        return int(theirs)
+    cache.write(name, b"%d" % fastest)
+    return fastest
 
 
 def _name(candidates: Candidates, card: str) -> str:
