@@ -4,20 +4,21 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot import report, resultfile, store, terminal
+from bot import report, resultfile, terminal
 from bot.errors import UserError
 from bot.result import Result
+from bot.store import DEFAULT_FOLDER, Store
 from bot.workspace import Sources
 
 
 @dataclass(frozen=True)
 class Outputs:
-    store: Path
+    store: Store
     json: Path | None = None
     markdown: Path | None = None
 
     def deliver(self, result: Result) -> None:
-        store.save(result, self.store)
+        self.store.save(result)
         if self.json:
             resultfile.write(result, self.json)
         if self.markdown:
@@ -29,8 +30,8 @@ class Outputs:
 def plan_outputs(sources: Sources, folder: Path | None, json: Path | None, markdown: Path | None = None) -> Outputs:
     """Checked now, so that a mistyped path does not cost a whole run."""
     root = sources.repository.root if sources.repository else Path.cwd()
-    outputs = Outputs(folder or root / store.DEFAULT_FOLDER, json, markdown)
-    for flag, path in (("--store", outputs.store), ("--json", json), ("--markdown", markdown)):
+    outputs = Outputs(Store(folder) if folder else Store(root / DEFAULT_FOLDER, sources.repository), json, markdown)
+    for flag, path in (("--store", outputs.store.folder), ("--json", json), ("--markdown", markdown)):
         if path:
             nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
             if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):

@@ -1,4 +1,4 @@
-"""Reading and writing one result file. A file may come from an untrusted job, so reading checks all of it."""
+"""Reading and writing one result or alert file. A file may come from an untrusted job, so reading checks all of it."""
 
 import json
 import os
@@ -6,14 +6,17 @@ import uuid
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from bot.errors import UserError
+from bot.history.alerts import Alert
 from bot.result import FORMAT, Result
 
 MAX_BYTES = 64 * 2**20  # nesting is limited too: pydantic's parser refuses more than 200 levels
+
+Stored = TypeVar("Stored", Result, Alert)
 
 
 @dataclass(frozen=True)
@@ -24,22 +27,22 @@ class _Header:
 
 
 @cache
-def _adapter() -> TypeAdapter[Result]:
-    return TypeAdapter(Result)
+def _adapter(sort: type) -> TypeAdapter[Any]:
+    return TypeAdapter(sort)
 
 
 def schema() -> dict[str, Any]:
     """The JSON schema that is published as docs/result.schema.json."""
-    generated = _adapter().json_schema()
+    generated = _adapter(Result).json_schema()
     generated["properties"]["format"] = {"const": FORMAT}
     generated["required"].insert(0, "format")
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **generated}
 
 
-def encode(result: Result) -> bytes:
+def encode(contents: Result | Alert) -> bytes:
     """The file's contents: UTF-8 JSON. A byte that a worker printed and that is not text becomes a question mark."""
     text = json.dumps(
-        _adapter().dump_python(result),
+        _adapter(type(contents)).dump_python(contents),
         default=lambda time: time.isoformat(),
         ensure_ascii=False,
         allow_nan=False,
@@ -74,32 +77,41 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 def read(path: Path) -> Result:
     """The result in `path`, as written; or a UserError that names the file and what is wrong with it."""
-    text = _text(path)
     try:
-        found = TypeAdapter(_Header).validate_json(text, strict=True).format
-        if found > FORMAT:
-            raise UserError(f"{path} has result format {found}, and this Pacebot reads {FORMAT}. Upgrade Pacebot.")
+        data = read_bytes(path)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Give a file from `pacebot compare --json`.") from error
+    return decode(Result, data, str(path), "Write it again with `pacebot compare --json`.")
+
+
+def read_bytes(path: Path) -> bytes:
+    """No more than it takes to see that a file is too large."""
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
+
+
+def decode(sort: type[Stored], data: bytes, label: str, way_out: str) -> Stored:
+    """A file's contents. If they are damaged, the UserError calls the file `label` and ends with `way_out`."""
+    noun = sort.__name__.lower()
+
+    def invalid(cause: str) -> UserError:
+        return UserError(f"{label} is not a valid Pacebot {noun} ({cause}). {way_out}")
+
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{label} is over {MAX_BYTES // 2**20} MiB, the limit for a result. Split the run: --shard.")
+    try:
+        text = data.decode(json.detect_encoding(data))
+        found = _adapter(_Header).validate_json(text, strict=True).format
+        if found > sort.format:
+            raise UserError(
+                f"{label} has {noun} format {found}, and this Pacebot reads {sort.format}. Upgrade Pacebot."
+            )
         if found < 1:
-            raise _not_a_result(path, f"there is no format {found}")
-        return _adapter().validate_json(text, strict=True)
+            raise invalid(f"there is no format {found}")
+        return _adapter(sort).validate_json(text, strict=True)
+    except UnicodeDecodeError as error:
+        raise invalid("it is not UTF-8 text") from error
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise _not_a_result(path, f"{where!r}: {first['msg']}" if where else first["msg"]) from error
-
-
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UserError(f"{path} is over {MAX_BYTES // 2**20} MiB, the limit for a result. Split the run: --shard.")
-        return data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Give a file from `pacebot compare --json`.") from error
-    except UnicodeDecodeError as error:
-        raise _not_a_result(path, "it is not UTF-8 text") from error
-
-
-def _not_a_result(path: Path, cause: str) -> UserError:
-    return UserError(f"{path} is not a valid Pacebot result ({cause}). Write it again with `pacebot compare --json`.")
+        raise invalid(f"{where!r}: {first['msg']}" if where else first["msg"]) from error

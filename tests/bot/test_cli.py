@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from bot import resultfile, store
+from bot import resultfile
+from tests.histories import stored
 from tests.project import ROOT, SUBJECT, Project, adapter, rows
 
 
@@ -25,7 +26,7 @@ def test_compare_writes_its_files_and_leaves_the_working_tree_alone(project, tmp
     assert "[bold]tiny" in done.stderr
     assert "FAILED" in done.stdout
     assert "not recommended to merge" in (tmp_path / "comment.md").read_text()
-    assert len(store.load(project.root / ".pacebot").results) == 1
+    assert len(stored(project.root / ".pacebot")) == 1
     assert resultfile.read(tmp_path / "new/result.json").verdict == "fail"
     assert project.git("status", "--porcelain", "--ignored") == f"{status}\n!! .pacebot/"
 
@@ -38,7 +39,7 @@ def test_folders_are_compared_in_place_without_git(project, tmp_path):
 
     done = Project(tmp_path).pacebot("compare", "--base-dir=old", "--head-dir=new", "--budget=1ms", "--store=kept")
 
-    (result,) = store.load(tmp_path / "kept").results
+    (result,) = stored(tmp_path / "kept")
     assert (done.returncode, result.rows[0].base.fingerprint, result.rows[0].head.fingerprint) == (0, "old", "new")
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == ["bench.py", "engine.py", "pacebot.toml"]
 
@@ -47,8 +48,8 @@ def test_record_stores_the_commit_and_not_the_edits(project):
     commit = project.start_with(adapter(run="time.sleep(0.01)"), tables=rows("tiny", keys="batch = 8"))
     project.write({"bench.py": "broken"})
     assert project.pacebot("record").returncode == 0
-    (result,) = store.load(project.root / ".pacebot", commit).results
-    assert (result.kind, result.base, len(result.rows[0].pairs)) == ("record", None, 4)
+    (result,) = stored(project.root / ".pacebot")
+    assert (result.kind, result.head.commit, result.base, len(result.rows[0].pairs)) == ("record", commit, None, 4)
     assert 0 < result.rows[0].rate_head < 8 / 0.01
 
 

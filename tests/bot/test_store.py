@@ -1,55 +1,111 @@
 import os
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from dataclasses import replace
 
 import pytest
 
-from bot import store
-from bot.result import Revision
-from tests.samples import HEAD, result, row
+from bot import resultfile
+from bot.errors import UserError
+from bot.history.alerts import State
+from bot.history.load import load_history
+from bot.store import DATA_BRANCH, DEFAULT_FOLDER, Store
+from tests.histories import alert, fill, runs, stored
+from tests.project import Project
+from tests.samples import BASE, HEAD, result, row
 
 
-def test_results_come_back_oldest_first_and_once(tmp_path):
-    early = result(row(), time=datetime(2020, 1, 1, tzinfo=UTC))
-    late = result(row(), head=Revision("0" * 40))
-    paths = [store.save(made, tmp_path) for made in (late, early, early)]
-    assert paths[1].parent == tmp_path / "results" / HEAD[:2] / HEAD
-    assert store.load(tmp_path) == store.Contents((early, late), ())
-    assert store.load(tmp_path, HEAD).results == (early,)
+def test_a_result_comes_back_by_its_name_and_is_kept_once(tmp_path):
+    store, made = Store(tmp_path), result(row())
+    name = store.save(made)
+    assert name.startswith(f"results/{HEAD[:2]}/{HEAD}/20261201T093000Z-comparison-")
+    assert (store.save(made), store.names(), store.read(name)) == (name, [name], made)
+    with pytest.raises(UserError, match=r"results/no/such\.json is not in"):
+        store.read("results/no/such.json")
 
 
-def test_git_sees_nothing_of_the_store_and_still_sees_the_users_files(tmp_path):
-    subprocess.run(["git", "init", "-q", tmp_path], check=True)
-    store.save(result(row()), tmp_path / store.DEFAULT_FOLDER)
-    store.save(result(row()), tmp_path / "notes")
-    (tmp_path / "notes" / "mine.txt").touch()
-    status = subprocess.check_output(["git", "status", "--porcelain", "-uall"], cwd=tmp_path, text=True)
-    assert status == "?? notes/mine.txt\n"
+def test_an_alert_is_its_latest_version_that_can_be_read(tmp_path):
+    store, first = Store(tmp_path), alert("a", BASE, HEAD)
+    tenth = replace(first, version=10, state=State.ACCEPTED)
+    names = [store.save_alert(each) for each in (tenth, first, replace(first, version=9), replace(first, version=11))]
+    (tmp_path / names[-1]).write_text("{")
+    assert names[0].startswith(f"alerts/{first.id}/10-")
+    assert store.alerts() == (tenth,)
+
+
+def test_no_name_leads_out_of_the_store(tmp_path):
+    store = Store(tmp_path / "store")
+    with pytest.raises(UserError, match="outside the store"):
+        store.save_alert(alert("a", BASE, HEAD, id="../.."))
+    with pytest.raises(UserError, match="outside the store"):
+        store.read("../other/result.json")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_git_sees_nothing_of_the_store_and_still_sees_the_users_files(project):
+    for folder in (DEFAULT_FOLDER, "notes"):
+        load_history(fill(project.root / folder, [result(row())], [alert("a", BASE, HEAD)]), None)
+    project.write({"notes/mine.txt": ""})
+    assert project.git("status", "--porcelain", "-uall") == "?? notes/mine.txt"
 
 
 def test_twelve_writers_of_one_commit_and_second_are_all_kept(tmp_path):
     results = [result(row(f"row{number:02}")) for number in range(12)]
     with ThreadPoolExecutor(12) as pool:
-        list(pool.map(lambda made: store.save(made, tmp_path / "store"), results))
-    assert sorted(store.load(tmp_path / "store").results, key=lambda made: made.rows[0].name) == results
-
-
-def test_a_damaged_file_is_named_and_skipped(tmp_path):
-    store.save(result(row("a")), tmp_path)
-    damaged = store.save(result(row("b")), tmp_path)
-    damaged.write_bytes(damaged.read_bytes()[:100])
-    contents = store.load(tmp_path)
-    assert [made.rows[0].name for made in contents.results] == ["a"]
-    assert [str(damaged) in message for message in contents.damaged] == [True]
+        list(pool.map(Store(tmp_path / "store").save, results))
+    assert sorted(stored(tmp_path / "store"), key=lambda made: made.rows[0].name) == results
 
 
 def test_ctrl_c_while_writing_leaves_the_store_as_it_was(tmp_path, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    kept = store.save(result(row("a")), tmp_path)
+    kept = tmp_path / Store(tmp_path).save(result(row("a")))
     monkeypatch.setattr(os, "fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        store.save(result(row("b")), tmp_path)
+        Store(tmp_path).save(result(row("b")))
     assert list(kept.parent.iterdir()) == [kept]
+
+
+def clone_with_branch(origin, *options):
+    """A clone of a repository whose files become its data branch."""
+    origin.git("switch", "--orphan", DATA_BRANCH)
+    origin.write({".gitignore": None})
+    origin.commit()
+    origin.git("switch", "--orphan", "main")
+    origin.commit()
+    origin.git("config", "uploadpack.allowFilter", "true")
+    origin.git("clone", *options, origin.root.as_uri(), "../clone")
+    return Project(origin.root.parent / "clone")
+
+
+def test_the_folder_and_the_data_branch_are_one_store(project, monkeypatch):
+    pushed, both, local = runs({"a": [100, 100, 100]})
+    fill(project.root, [pushed, both], [alert("a", BASE, HEAD)])
+    project.write({"results/00/cut.json": '{"format": 1', "results/00/0big.json": " " * 30_000, "results/README": ""})
+    monkeypatch.setattr(resultfile, "MAX_BYTES", 20_000)
+    clone = clone_with_branch(project)
+    (clone.root / "inner").mkdir()
+    store = Store.at(clone.root / "inner")
+    names = [store.save(both), store.save(local), Store(project.root).save(pushed)]
+
+    history = load_history(store, store.repository)
+
+    assert [store.read(name) for name in names] == [both, local, pushed]
+    assert store.alerts() == history.alerts == (alert("a", BASE, HEAD),)
+    assert len(history.series[0].points) == 3
+    assert [message.split()[0] for message in history.skipped] == [
+        "pacebot-data:results/00/0big.json",
+        "pacebot-data:results/00/cut.json",
+    ]
+    assert len(Store.at(clone.root, DEFAULT_FOLDER).names()) == 2
+
+
+def test_a_partial_clone_is_told_how_to_get_the_results(project):
+    fill(project.root, runs({"a": [100, 100]}))
+    clone = clone_with_branch(project, "--filter=blob:none")
+    store = Store.at(clone.root)
+
+    first, _ = load_history(store, None).skipped
+    clone.git(*first.split("`")[1].split()[1:])
+
+    assert len(load_history(store, None).series[0].points) == 2

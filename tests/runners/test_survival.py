@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from bot import store
 from runners import timing
+from tests.histories import stored
 from tests.project import adapter, is_alive, rows, wait_until
 
 START_A_DAEMON = """
@@ -85,7 +85,7 @@ def test_a_cancelled_run_cleans_up(project, tmp_path, number):
     wait_for_the_end_of(tmp_path / "pids")
     assert [path for path in (tmp_path / "tmp").iterdir() if path.is_dir()] == []
     assert project.git("status", "--porcelain") == ""
-    assert store.load(project.root / ".pacebot").damaged == ()
+    assert stored(project.root / ".pacebot") == []
 
 
 def test_a_worker_dies_with_a_run_that_is_killed_outright(project, tmp_path):
@@ -110,7 +110,7 @@ def test_two_runs_take_turns(project, tmp_path):
     steps = (tmp_path / "steps").read_text().splitlines()
     turns = [worker for worker, _ in itertools.groupby(steps)]
     assert len(turns) == len(set(turns)) == 10  # no worker's steps were interrupted by another's
-    assert len(store.load(project.root / ".pacebot").results) == 2
+    assert len(stored(project.root / ".pacebot")) == 2
 
 
 def test_sides_are_timed_alone_on_one_core_and_in_turns(project, tmp_path):

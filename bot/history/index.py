@@ -1,0 +1,159 @@
+"""What the history needs of every stored result, kept in one file so that a result is parsed only once.
+
+The index holds nothing that the results do not. It is replaced whole, so a kill or a second reader cannot harm it,
+and one that is damaged (a zip file has checksums), outdated or cannot be written only costs time.
+"""
+
+import io
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+from bot.errors import UserError
+from bot.history.series import machine_name
+from bot.result import Accuracy, Kind, Result, Revision, Speed
+from bot.store import INDEX, RESULTS, File, Store
+
+LAYOUT = 1  # raise it when what is taken from a result changes, `machine_name` included
+SPEEDS, ACCURACIES = [each.value for each in Speed], [each.value for each in Accuracy]
+NUMBERS = ("rate", "rate_base", "change", "low", "high", "error", "tolerance", "threshold")
+POINT = np.dtype(
+    [("run", "i4"), ("key", "i4"), *((name, "f8") for name in NUMBERS), ("speed", "i1"), ("accuracy", "i1")]
+)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Run(NamedTuple):
+    """One result. `time` is in microseconds, and `is_clean` says that it measured exactly a commit."""
+
+    file: str
+    stamp: str
+    time: int
+    kind: str
+    trigger: str
+    commit: str
+    base: str
+    is_clean: bool
+
+
+class Key(NamedTuple):
+    """What must be equal for two rates to be compared."""
+
+    row: str
+    target: str
+    machine: str
+    definition: str | None
+    batch: int
+    precision: str
+    threads: int | None
+
+
+@dataclass(frozen=True)
+class Index:
+    """`points` has a POINT for each row of each run, which gives the places of its run and its key in their lists."""
+
+    runs: list[Run] = field(default_factory=list)
+    keys: list[Key] = field(default_factory=list)
+    points: np.ndarray = field(default_factory=lambda: np.empty(0, POINT))
+
+
+def read_index(store: Store) -> tuple[Index, list[str]]:
+    """The index of the store as it is now, and a message for each result that cannot be read."""
+    files = store.files(RESULTS)
+    saved = _load(store)
+    kept = _only(saved, {file.name: file.stamp for file in files})
+    indexed = {run.file for run in kept.runs}
+    index, skipped = _extended(kept, store.read_each(Result, (file for file in files if file.name not in indexed)))
+    if index.runs != saved.runs:
+        with suppress(OSError):
+            store.write(INDEX, _encode(index))
+    return index, skipped
+
+
+def _only(index: Index, stamps: Mapping[str, str]) -> Index:
+    """Without the files that are gone or have changed."""
+    stays = np.array([stamps.get(run.file) == run.stamp for run in index.runs], bool)
+    if stays.all():
+        return index
+    points = index.points[stays[index.points["run"]]]
+    points["run"] = (np.cumsum(stays) - 1)[points["run"]]
+    return Index([run for run, kept in zip(index.runs, stays, strict=True) if kept], index.keys, points)
+
+
+def _extended(index: Index, contents: Iterator[tuple[File, Result | UserError]]) -> tuple[Index, list[str]]:
+    runs, keys, points = list(index.runs), {key: place for place, key in enumerate(index.keys)}, [index.points]
+    skipped = []
+    for file, result in contents:
+        if isinstance(result, UserError):
+            skipped.append(str(result))
+        else:
+            points.append(np.array(list(_points(result, len(runs), keys)), POINT))
+            runs.append(_run(file, result))
+    return Index(runs, list(keys), np.concatenate(points) if len(points) > 1 else index.points), skipped
+
+
+def _run(file: File, result: Result) -> Run:
+    def name(revision: Revision | None) -> str:
+        if revision is None or revision.dirty:
+            return ""
+        return revision.commit or (revision.name if result.kind is Kind.IMPORTED else None) or ""
+
+    time = (result.time.replace(tzinfo=result.time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    is_clean = result.head.commit is not None and not result.head.dirty
+    return Run(
+        file.name,
+        file.stamp,
+        time,
+        result.kind.value,
+        result.trigger.value,
+        name(result.head),
+        name(result.base),
+        is_clean,
+    )
+
+
+def _points(result: Result, run: int, keys: dict[Key, int]) -> Iterator[tuple[float | None, ...]]:
+    """NumPy turns None into NaN. A key that is new is added to `keys`."""
+    for row in result.rows:
+        machine = machine_name(result.machine, row.target)
+        key = Key(row.name, row.target, machine, row.definition, row.batch, row.precision, row.threads)
+        rates = (rate if rate and 0 < rate < math.inf else None for rate in (row.rate_head, row.rate_base))
+        change = row.rate_change if result.kind is Kind.COMPARISON else None
+        yield (
+            run,
+            keys.setdefault(key, len(keys)),
+            *rates,
+            change,
+            *(row.rate_interval if row.rate_interval and change is not None else (None, None)),
+            row.accuracy_error,
+            row.gate.tolerance,
+            row.gate.threshold,
+            SPEEDS.index(row.speed),
+            ACCURACIES.index(row.accuracy),
+        )
+
+
+def _layout() -> str:
+    return repr((LAYOUT, Result.format, Run._fields, Key._fields, POINT, SPEEDS, ACCURACIES))
+
+
+def _encode(index: Index) -> bytes:
+    lists = json.dumps([_layout(), index.runs, index.keys]).encode()
+    buffer = io.BytesIO()
+    np.savez(buffer, lists=np.frombuffer(lists, np.uint8), points=index.points)
+    return buffer.getvalue()
+
+
+def _load(store: Store) -> Index:
+    # Damage can show as an error of nearly any type, from zipfile, NumPy or json.
+    with suppress(Exception), (store.folder / INDEX).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        layout, runs, keys = json.loads(arrays["lists"].tobytes())
+        if layout == _layout():
+            return Index(list(map(Run._make, runs)), list(map(Key._make, keys)), arrays["points"])
+    return Index()

@@ -1,0 +1,84 @@
+"""From the store's files to series."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bot.errors import UserError
+from bot.history.alerts import Alert, latest
+from bot.history.index import ACCURACIES, NUMBERS, SPEEDS, Key, Run, read_index
+from bot.history.order import first_parents, ordered
+from bot.history.series import History, Series
+from bot.result import Row
+from bot.store import ALERTS, Store
+from runners.git import Repository
+
+
+def load_history(store: Store, repository: Repository | None, tips: Sequence[str] | None = None) -> History:
+    """Every series, by row and target; of one row's, the one that was measured last comes last.
+
+    Left out are runs of uncommitted edits, of folders, and of commits that git knows but that do not lead to `tips`
+    along first parents, such as a pull request's.
+    """
+    index, skipped = read_index(store)
+    commits = first_parents(repository, tips) if repository else {}
+    order = ordered(index.runs, commits, repository)
+    ranks = np.full(len(index.runs), -1)
+    ranks[order] = range(len(order))
+    ranks = ranks[index.points["run"]]
+    points = index.points.take(np.argsort(ranks, kind="stable")[np.count_nonzero(ranks < 0) :])
+    series = _series(points, index.runs, index.keys)
+    alerts = [found for _, found in store.read_each(Alert, store.files(ALERTS))]
+    return History(
+        tuple(sorted(series, key=lambda one: (one.row, one.target))),
+        latest(found for found in alerts if isinstance(found, Alert)),
+        commits,
+        (*skipped, *(str(found) for found in alerts if isinstance(found, UserError))),
+    )
+
+
+def _series(points: np.ndarray, runs: Sequence[Run], keys: Sequence[Key]) -> Iterator[Series]:
+    """In the order of their last points."""
+    facts = pd.DataFrame(runs, columns=Run._fields)[["time", "file", "kind", "trigger", "commit", "base"]]
+    facts["time"] = pd.to_datetime(facts["time"].to_numpy("i8").view("M8[us]"), utc=True)
+    words = {"speed": pd.Series(SPEEDS).array, "accuracy": pd.Series(ACCURACIES).array}
+    for key, places in sorted(_grouped(points, keys).items(), key=lambda group: group[1][-1]):
+        own = points.take(places)
+        columns = {name: column.array.take(own["run"]) for name, column in facts.items()}
+        columns |= {name: own[name] for name in NUMBERS if name != "threshold"}
+        columns |= {name: choices.take(own[name]) for name, choices in words.items()}
+        threshold = float(own["threshold"][-1])
+        yield Series(
+            key.row, key.target, key.machine, key.batch, key.precision, key.threads, threshold, pd.DataFrame(columns)
+        )
+
+
+def _grouped(points: np.ndarray, keys: Sequence[Key]) -> dict[Key, np.ndarray]:
+    """The places of each series' points.
+
+    A row that broke early, or was never started, has not learnt all of its key. It joins the series that it could be
+    a part of and that ran last before it, or else the first after it.
+    """
+    numbers = points["key"].copy()
+    places = pd.Series(numbers).groupby(numbers).indices
+    rated = set(np.unique(numbers[~np.isnan(points["rate"])]))
+    by_row = defaultdict(list)
+    for number in rated:
+        by_row[keys[number].row].append(number)
+    for number in places.keys() - rated:
+        if homes := [places[other] for other in by_row[keys[number].row] if _could_be(keys[number], keys[other])]:
+            around = np.sort(np.concatenate(homes))
+            numbers[places[number]] = numbers[around[np.maximum(np.searchsorted(around, places[number]) - 1, 0)]]
+    return {keys[number]: found for number, found in pd.Series(numbers).groupby(numbers).indices.items()}
+
+
+def _could_be(partial: Key, whole: Key) -> bool:
+    """Whether they differ only where `partial` has a row's defaults."""
+    return (
+        (partial.target, partial.machine) == (whole.target, whole.machine)
+        and partial.definition in (None, whole.definition)
+        and partial.batch in (Row.batch, whole.batch)
+        and (partial.threads is None or (partial.threads, partial.precision) == (whole.threads, whole.precision))
+    )
