@@ -3,6 +3,7 @@
 import json
 import os
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,9 +27,7 @@ class _Header:
     format: int
 
 
-@cache
-def _adapter(sort: type) -> TypeAdapter[Any]:
-    return TypeAdapter(sort)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def schema() -> dict[str, Any]:

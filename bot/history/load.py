@@ -9,7 +9,7 @@ import pandas as pd
 from bot.errors import UserError
 from bot.history.alerts import Alert, latest
 from bot.history.index import ACCURACIES, NUMBERS, SPEEDS, Key, Run, read_index
-from bot.history.order import first_parents, ordered
+from bot.history.order import default_tips, first_parents, positions
 from bot.history.series import History, Series
 from bot.result import Row
 from bot.store import ALERTS, Store
@@ -19,17 +19,21 @@ from runners.git import Repository
 def load_history(store: Store, repository: Repository | None, tips: Sequence[str] | None = None) -> History:
     """Every series, by row and target; of one row's, the one that was measured last comes last.
 
+    The default `tips` are the default branch and HEAD.
     Left out are runs of uncommitted edits, of folders, and of commits that git knows but that do not lead to `tips`
     along first parents, such as a pull request's.
     """
     index, skipped = read_index(store)
-    commits = first_parents(repository, tips) if repository else {}
-    order = ordered(index.runs, commits, repository)
-    ranks = np.full(len(index.runs), -1)
+    commits = first_parents(repository, tips or default_tips(repository)) if repository else {}
+    runs = pd.DataFrame(index.runs, columns=Run._fields).drop(columns=["stamp", "is_clean"])
+    runs["time"] = pd.to_datetime(runs["time"].to_numpy("i8").view("M8[us]"), utc=True)
+    runs["position"] = positions(index.runs, commits, repository)
+    ranks = np.full(len(runs), -1)
+    order = runs.dropna(subset="position").sort_values(["position", "time", "file"]).index
     ranks[order] = range(len(order))
     ranks = ranks[index.points["run"]]
     points = index.points.take(np.argsort(ranks, kind="stable")[np.count_nonzero(ranks < 0) :])
-    series = _series(points, index.runs, index.keys)
+    series = _series(points, runs, index.keys)
     alerts = [found for _, found in store.read_each(Alert, store.files(ALERTS))]
     return History(
         tuple(sorted(series, key=lambda one: (one.row, one.target))),
@@ -39,14 +43,12 @@ def load_history(store: Store, repository: Repository | None, tips: Sequence[str
     )
 
 
-def _series(points: np.ndarray, runs: Sequence[Run], keys: Sequence[Key]) -> Iterator[Series]:
+def _series(points: np.ndarray, runs: pd.DataFrame, keys: Sequence[Key]) -> Iterator[Series]:
     """In the order of their last points."""
-    facts = pd.DataFrame(runs, columns=Run._fields)[["time", "file", "kind", "trigger", "commit", "base"]]
-    facts["time"] = pd.to_datetime(facts["time"].to_numpy("i8").view("M8[us]"), utc=True)
     words = {"speed": pd.Series(SPEEDS).array, "accuracy": pd.Series(ACCURACIES).array}
     for key, places in sorted(_grouped(points, keys).items(), key=lambda group: group[1][-1]):
         own = points.take(places)
-        columns = {name: column.array.take(own["run"]) for name, column in facts.items()}
+        columns = {name: column.array.take(own["run"]) for name, column in runs.items()}
         columns |= {name: own[name] for name in NUMBERS if name != "threshold"}
         columns |= {name: choices.take(own[name]) for name, choices in words.items()}
         threshold = float(own["threshold"][-1])

@@ -1,5 +1,6 @@
 """Which runs belong to the history, and in what order: that of their commits, along first parents."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -12,10 +13,13 @@ from bot.result import Kind, Trigger
 from runners.git import Repository
 
 
-def first_parents(repository: Repository, tips: Sequence[str] | None) -> dict[str, CommitFacts]:
-    """The commits that lead to `tips`, oldest first. By default the tips are the default branch and HEAD."""
-    names = [repository.default_branch() or "HEAD", "HEAD"] if tips is None else tips
-    if not (commits := {commit for name in names if (commit := repository.lookup(name))}):
+def default_tips(repository: Repository) -> list[str]:
+    return [repository.default_branch() or "HEAD", "HEAD"]
+
+
+def first_parents(repository: Repository, tips: Sequence[str]) -> dict[str, CommitFacts]:
+    """The commits that lead to `tips`, oldest first."""
+    if not (commits := {commit for tip in tips if (commit := repository.lookup(tip))}):
         return {}
     form = ["--no-show-signature", "--encoding=UTF-8", "-z", "--format=%H %ct %s"]
     log = repository.git("log", "--first-parent", "--date-order", "--reverse", *form, *sorted(commits), "--")
@@ -23,31 +27,25 @@ def first_parents(repository: Repository, tips: Sequence[str] | None) -> dict[st
     return {commit: CommitFacts(datetime.fromtimestamp(int(time or 0), UTC), title) for commit, time, title in entries}
 
 
-def ordered(runs: Sequence[Run], commits: Mapping[str, CommitFacts], repository: Repository | None) -> list[int]:
-    """The places in `runs` of those that count, oldest first.
+def positions(runs: Sequence[Run], commits: Mapping[str, CommitFacts], repository: Repository | None) -> list[float]:
+    """The number of each run's commit among `commits`, or NaN for a run that is left out.
 
-    A commit that git does not know goes where the time of its first run puts it. Bisection visits commits out of
-    order, so its runs give no such time.
+    A commit that git does not know gets a fraction, where the time of its first run puts it. Bisection visits commits
+    out of order, so its runs give no such time.
     """
     others = {run.commit for run in runs if run.is_clean and run.commit not in commits}
     aside = known_commits(repository, others) if repository and others else set()
-    counted = {
-        place: run
-        for place, run in enumerate(runs)
-        if run.kind == Kind.IMPORTED or (run.is_clean and run.commit not in aside)
-    }
-    positions = {commit: (position, 0) for position, commit in enumerate(commits)}
+    subjects = [
+        run.commit or run.file if run.kind == Kind.IMPORTED or (run.is_clean and run.commit not in aside) else ""
+        for run in runs
+    ]
+    found: dict[str, float] = {commit: number for number, commit in enumerate(commits)}
     times = list(accumulate((facts.time.timestamp() * 1e6 for facts in commits.values()), max))
-    for run in sorted(counted.values(), key=lambda run: run.time):
-        if _subject(run) not in positions and run.trigger != Trigger.BISECT:
-            positions[_subject(run)] = (bisect_right(times, run.time) - 1, max(run.time, 1))
-    ranked = sorted(
-        (positions[_subject(run)], run.commit, run.time, run.file, place)
-        for place, run in counted.items()
-        if _subject(run) in positions
+    unknown = sorted(
+        (run.time, subject)
+        for run, subject in zip(runs, subjects, strict=True)
+        if subject and subject not in found and run.trigger != Trigger.BISECT
     )
-    return [place for *_, place in ranked]
-
-
-def _subject(run: Run) -> str:
-    return run.commit or run.file
+    for number, (time, subject) in enumerate(unknown, 1):
+        found.setdefault(subject, bisect_right(times, time) - 1 + number / (len(unknown) + 1))
+    return [found.get(subject, math.nan) for subject in subjects]

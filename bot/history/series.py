@@ -22,6 +22,7 @@ class Series:
     file               the result's name in the store
     kind, trigger      the result's
     commit, base       the head and the base: a full SHA, or what an imported file called it, or ""
+    position           the commit's number in `History.commits`, or a fraction between two if git does not know it
     rate, rate_base    NaN where that side has none
     change, low, high  head / base - 1 and its 95% interval. NaN unless the sides were timed in pairs
     speed, accuracy    the row's

@@ -38,7 +38,7 @@ def test_a_point_holds_what_its_result_says(tmp_path):
     made = run_of(HEAD, day(1), timed_row("a", 90, 100, gate=Gate(0.05, 1e-4)), base=BASE)
     (series,) = series_of(tmp_path, [run_of(BASE, day(0), exact(100)), made])
     row = made.rows[0]
-    assert series.points.iloc[1].to_dict() == {
+    assert series.points.iloc[1].drop("position").to_dict() == {
         **{"time": day(1), "file": Store(tmp_path).save(made), "kind": "comparison", "trigger": "nightly"},
         **{"commit": HEAD, "base": BASE, "rate": row.rate_head, "rate_base": row.rate_base, "change": row.rate_change},
         **{"low": row.rate_interval[0], "high": row.rate_interval[1], "speed": "slower", "accuracy": "passed"},
@@ -71,6 +71,7 @@ def test_order_is_that_of_first_parents_and_the_rest_is_left_out(project, tmp_pa
     history = load_history(store, repository)
 
     assert rates(history.series[0]) == [1, 2, 3, 4, 5]
+    assert history.series[0].points["position"].tolist() == [0, 0.5, 1, 2, 2]
     assert list(history.commits) == [first, second, third, project.git("rev-parse", "HEAD")]
     assert (history.commits[second].time, history.commits[second].title) == (day(1), "Change 1")
     assert rates(load_history(store, repository, ["feature"]).series[0]) == [1, 2, 50]
