@@ -32,6 +32,10 @@ class Table:
         return self.results[0].kind
 
     @property
+    def has_two_sides(self) -> bool:
+        return self.kind is Kind.COMPARISON or (self.kind is Kind.IMPORTED and self.base is not None)
+
+    @property
     def base(self) -> Revision | None:
         return self.results[0].base
 
@@ -97,10 +101,14 @@ def _missing_shards(shards: Sequence[Result]) -> list[str]:
 
 
 def _require_same_commits(results: Sequence[Result]) -> None:
-    subjects = list(dict.fromkeys((r.kind, r.base.commit if r.base else None, r.head.commit) for r in results))
+    def called(side: Revision | None, kind: Kind) -> str | None:
+        return (side.commit or (side.name if kind is Kind.IMPORTED else None)) if side else None
+
+    subjects = list(dict.fromkeys((r.kind, called(r.base, r.kind), called(r.head, r.kind)) for r in results))
     if len(subjects) > 1:
         first, second = (
-            f"a {kind} of {head or 'a folder'}" + (f" against {base}" if base else "")
+            f"{'an import' if kind is Kind.IMPORTED else f'a {kind}'} of {head or 'a folder'}"
+            + (f" against {base}" if base else "")
             for kind, base, head in subjects[:2]
         )
         raise UserError(f"These results do not belong together: {first}, and {second}. Report them separately.")

@@ -235,6 +235,18 @@ class Explanation:
 
 
 @dataclass(frozen=True)
+class Scatter:
+    """The noise that an imported change was judged against: the standard deviation of one run's rate, as a share.
+
+    It comes from `runs` imported runs, or is `assumed` because those are too few.
+    """
+
+    deviation: Limit
+    runs: Size
+    assumed: bool = False
+
+
+@dataclass(frozen=True)
 class Row:
     """One model at one batch size and precision on one target. Its identity is its name and target.
 
@@ -264,6 +276,7 @@ class Row:
     estimator: Estimator | None = None
     accuracy_error: float | None = None
     explanation: Explanation | None = None
+    scatter: Scatter | None = None
 
 
 @dataclass(frozen=True)
@@ -338,6 +351,14 @@ class GeometricMean:
     speed: Speed
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What an imported file said of a run: its pull request, and whether the run's `time` is the file's own."""
+
+    pull: Count | None = None
+    dated: bool = True
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """One run of Pacebot. A record has only a head.
@@ -356,6 +377,7 @@ class Result:
     base: Revision | None = None
     head: Revision
     behind: Behind | None = None
+    origin: Origin | None = None
     pins_differ: tuple[str, ...] = ()
     failure: str | None = None
     notes: tuple[str, ...] = ()

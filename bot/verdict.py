@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from bot import statistics
-from bot.result import Accuracy, GeometricMean, Result, Row, Settings, Speed, Status, Verdict
+from bot.result import Accuracy, GeometricMean, Kind, Result, Row, Settings, Speed, Status, Verdict
 from bot.rowverdict import base_broken, head_broken, judge_row, less_exact_output, metric_changes, settled_speed
 
 __all__ = ["Concern", "Finding", "conclude", "findings", "judge", "judge_row", "overall_change", "pairs_wanted"]
@@ -96,7 +96,10 @@ def judge(result: Result) -> Result:
     """The result with every judged field worked out from its samples and facts, whatever they held before.
 
     A shard answers for its own rows; `bot.merge` is what notices a missing shard.
+    Imported rows have no samples, so they stay as `pacebot import` judged them.
     """
+    if result.kind is Kind.IMPORTED:
+        return replace(result, verdict=conclude(findings([result], result.rows, [])))
     present = {(row.name, row.target) for row in result.rows}
     size = len(present | {(row.name, row.target) for row in result.planned})
     rows = [Row(row.name, row.target) if _is_placeholder(row) else judge_row(row, size) for row in result.rows]

@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from bot.errors import UserError
 from bot.history.series import machine_name
-from bot.result import Accuracy, Kind, Result, Revision, Speed
+from bot.result import Accuracy, Kind, Result, Revision, Speed, Status
 from bot.store import INDEX, RESULTS, File, Store
 
 LAYOUT = 1  # raise it when what is taken from a result changes, `machine_name` included
@@ -30,7 +30,10 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Run(NamedTuple):
-    """One result. `time` is in microseconds, and `is_clean` says that it measured exactly a commit."""
+    """One result. `time` is in microseconds, and `is_clean` says that it measured exactly a commit.
+
+    `is_quoted` says that it stands for the old rates in an imported pull request's table.
+    """
 
     file: str
     stamp: str
@@ -40,6 +43,7 @@ class Run(NamedTuple):
     commit: str
     base: str
     is_clean: bool
+    is_quoted: bool
 
 
 class Key(NamedTuple):
@@ -93,12 +97,25 @@ def _extended(index: Index, contents: Iterator[tuple[File, Result | UserError]])
         if isinstance(result, UserError):
             skipped.append(str(result))
         else:
-            points.append(np.array(list(_points(result, len(runs), keys)), POINT))
-            runs.append(_run(file, result))
+            quoted = _old_side(result)
+            points.append(np.array(list(_points(quoted or result, len(runs), keys)), POINT))
+            runs.append(_run(file, quoted or result, quoted is not None))
     return Index(runs, list(keys), np.concatenate(points) if len(points) > 1 else index.points), skipped
 
 
-def _run(file: File, result: Result) -> Run:
+def _old_side(result: Result) -> Result | None:
+    """An imported pull request's old rates, as a run of their own. Its new rates were never the default branch's."""
+    if result.kind is not Kind.IMPORTED or result.base is None:
+        return None
+    rows = tuple(
+        replace(row, rate_head=row.rate_base, rate_base=None, speed=Speed.NEW if row.rate_base else Speed.ERROR)
+        for row in result.rows
+        if row.base.status is not Status.ABSENT
+    )
+    return replace(result, head=result.base, base=None, rows=rows)
+
+
+def _run(file: File, result: Result, is_quoted: bool) -> Run:
     def name(revision: Revision | None) -> str:
         if revision is None or revision.dirty:
             return ""
@@ -115,6 +132,7 @@ def _run(file: File, result: Result) -> Run:
         name(result.head),
         name(result.base),
         is_clean,
+        is_quoted,
     )
 
 

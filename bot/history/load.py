@@ -8,7 +8,7 @@ import pandas as pd
 
 from bot.errors import UserError
 from bot.history.alerts import Alert, latest
-from bot.history.index import ACCURACIES, NUMBERS, SPEEDS, Key, Run, read_index
+from bot.history.index import ACCURACIES, NUMBERS, SPEEDS, Index, Key, Run, read_index
 from bot.history.order import default_tips, first_parents, positions
 from bot.history.series import History, Series
 from bot.result import Row
@@ -25,7 +25,7 @@ def load_history(store: Store, repository: Repository | None, tips: Sequence[str
     """
     index, skipped = read_index(store)
     commits = first_parents(repository, tips or default_tips(repository)) if repository else {}
-    runs = pd.DataFrame(index.runs, columns=Run._fields).drop(columns=["stamp", "is_clean"])
+    runs = pd.DataFrame(index.runs, columns=Run._fields).drop(columns=["stamp", "is_clean", "is_quoted"])
     runs["time"] = pd.to_datetime(runs["time"].to_numpy("i8").view("M8[us]"), utc=True)
     runs["position"] = positions(index.runs, commits, repository)
     ranks = np.full(len(runs), -1)
@@ -33,7 +33,7 @@ def load_history(store: Store, repository: Repository | None, tips: Sequence[str
     ranks[order] = range(len(order))
     ranks = ranks[index.points["run"]]
     points = index.points.take(np.argsort(ranks, kind="stable")[np.count_nonzero(ranks < 0) :])
-    series = _series(points, runs, index.keys)
+    series = _series(_quoted_once(points, index), runs, index.keys)
     alerts = [found for _, found in store.read_each(Alert, store.files(ALERTS))]
     return History(
         tuple(sorted(series, key=lambda one: (one.row, one.target))),
@@ -41,6 +41,18 @@ def load_history(store: Store, repository: Repository | None, tips: Sequence[str
         commits,
         (*skipped, *(str(found) for found in alerts if isinstance(found, UserError))),
     )
+
+
+def _quoted_once(points: np.ndarray, index: Index) -> np.ndarray:
+    """Many pull requests' tables quote one run of their base, which may have been imported itself. It counts once."""
+    is_quoted = np.array([run.is_quoted for run in index.runs], bool)[points["run"]]
+    if not is_quoted.any():
+        return points
+    rows = pd.Index([(key.row, key.target, key.batch) for key in index.keys]).factorize()[0]
+    commits = pd.Index([run.commit for run in index.runs]).factorize()[0]
+    facts = pd.DataFrame({"row": rows[points["key"]], "commit": commits[points["run"]], "rate": points["rate"]})
+    is_repeat = facts.take(np.argsort(is_quoted, kind="stable")).duplicated().sort_index().to_numpy()
+    return points[~(is_quoted & is_repeat)]
 
 
 def _series(points: np.ndarray, runs: pd.DataFrame, keys: Sequence[Key]) -> Iterator[Series]:
