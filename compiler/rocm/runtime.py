@@ -1,0 +1,68 @@
+"""Runs an executable on an AMD GPU."""
+
+from collections.abc import Iterable
+from ctypes import c_void_p
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from compiler.executable import Executable, Step
+from compiler.gpu.runtime import GraphRuntime, KernelArguments
+from compiler.rocm.architectures import find_architecture
+from compiler.rocm.hip import DRIVER, Dim3, KernelNode, call, find_device
+from compiler.target import Target
+
+
+def describe(arch: str | None, precision: str, threads: int, device: int) -> Target:
+    """The given architecture, which needs no GPU, or that of the device."""
+    if arch is not None:
+        row = find_architecture(arch)
+        return Target("rocm", row.name, precision, processors=row.processors)
+    card = find_device(device)
+    row = find_architecture(card.gcnArchName.decode())
+    units = card.multiProcessorCount * (2 if row.wave == 32 else 1)  # on RDNA, HIP counts pairs of compute units
+    return Target("rocm", row.name, precision, processors=units, card=f"{card.name.decode()} ({row.name})")
+
+
+class Runtime(GraphRuntime):
+    def __init__(self, executable: Executable, weights: np.ndarray, target: Target, device: int) -> None:
+        if (arch := describe(None, target.precision, 1, device).arch) != target.arch:
+            raise RuntimeError(f"GPU {device} cannot run code for {target.arch}: it is a {arch}")
+        super().__init__(executable, weights, DRIVER, partial(call, "hipSetDevice", device))
+
+    def _add_kernel(self, graph: Any, step: Step) -> Any:
+        assert step.grid
+        arguments = self._arguments(step)
+        node = KernelNode(
+            func=self._functions[step.code],
+            gridDim=Dim3(step.grid.blocks, 1, 1),
+            blockDim=Dim3(step.grid.threads, 1, 1),
+            sharedMemBytes=step.grid.shared_bytes,
+            kernelParams=arguments.address,
+        )
+        return call("hipGraphAddKernelNode", graph, None, 0, node)
+
+    def _add_edge(self, graph: Any, first: Any, second: Any, step: Step) -> None:
+        call("hipGraphAddDependencies", graph, c_void_p(first), c_void_p(second), 1)
+
+    def _run_timed(self) -> Iterable[tuple[Any, Any]]:
+        """Not as a graph, inside which HIP does not reliably time events. Each launch stamps a pair of its own."""
+        for step, arguments, events in self._timed:
+            assert step.grid
+            sizes = (
+                step.grid.blocks * step.grid.threads,
+                1,
+                1,
+                step.grid.threads,
+                1,
+                1,
+            )  # all the threads, and a block's
+            launch = self._functions[step.code], *sizes, step.grid.shared_bytes, self._stream, arguments.address
+            call("hipExtModuleLaunchKernel", *launch, None, *events, 0)
+        call(DRIVER.wait, self._stream)
+        return [events for _, _, events in self._timed]
+
+    @cached_property
+    def _timed(self) -> list[tuple[Step, KernelArguments, tuple[Any, Any]]]:
+        return [(step, self._arguments(step), (self._new_event(), self._new_event())) for step in self._steps]
