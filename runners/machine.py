@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from runners import amd
 from runners.errors import SetupError
 
 PACKAGES = ("pacebot", "numpy", "numba", "llvmlite", "numba-cuda", "onnx", "onnxruntime")
@@ -34,18 +35,15 @@ class Device:
         if self.target is Target.CUDA:
             with suppress(SetupError, ValueError):  # some cards do not tell
                 return float(_ask_nvidia(self.identity, "clocks.sm")[0])
-        return None
+        return amd.clock_mhz(self.identity) if self.target is Target.ROCM else None
 
 
 def find_device(target: Target, index: int) -> Device:
     if target is Target.CPU:
         return Device(target)
     if target is Target.ROCM:
-        if not Path("/dev/kfd").exists():
-            raise SetupError(
-                "No GPU for --target rocm: /dev/kfd is missing. Install AMD's driver, or use --target cpu."
-            )
-        return Device(target, index, f"rocm-{index}", f"AMD GPU {index}")
+        card = amd.find_card(index)
+        return Device(target, index, card.node, card.name, amd.driver_version())
     identity, name, driver = _ask_nvidia(_nvidia_id(index), "uuid,name,driver_version")
     return Device(target, index, identity, name, driver)
 

@@ -1,0 +1,92 @@
+"""AMD GPUs, as the kernel's driver describes them. That needs no part of ROCm, which may be the subject's own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from runners.errors import SetupError
+
+ROOT = Path("/")
+
+
+@dataclass(frozen=True)
+class Card:
+    node: str  # under /dev/dri, and so the same in every process and container
+    uuid: str
+    name: str
+
+
+def find_card(index: int) -> Card:
+    """Numbered as HIP numbers them: it passes over those that it may not open, then follows two variables."""
+    if not (ROOT / "dev/kfd").exists():
+        way_out = "Install the amdgpu driver, or give a container `--device /dev/kfd --device /dev/dri`"
+        raise _missing(index, "/dev/kfd is missing", way_out)
+    cards = list(_cards())
+    if not cards:
+        raise _missing(index, "the amdgpu driver lists none", "See what `dmesg` says of it")
+    cards = [card for card in cards if _may_open("kfd") and _may_open(f"dri/{card.node}")]
+    if not cards:
+        raise _missing(index, "this user may not open /dev/kfd and /dev/dri", "Join the groups render and video")
+    if index >= len(cards):
+        raise _missing(index, f"this machine has {len(cards)}", "Change --device")
+    of_hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+    for variable in filter(os.environ.__contains__, ("ROCR_VISIBLE_DEVICES", of_hip)):
+        cards = _named(cards, os.environ[variable])
+        if index >= len(cards):
+            raise _missing(index, f"{variable} is '{os.environ[variable]}'", "Change it or --device")
+    return cards[index]
+
+
+def driver_version() -> str:
+    """That of AMD's own package, or else of the Linux that the driver came with."""
+    return f"amdgpu {_read(ROOT / 'sys/module/amdgpu/version') or os.uname().release}"
+
+
+def clock_mhz(node: str) -> float | None:
+    hertz = next(map(_read, _hardware(node).glob("hwmon/*/freq1_input")), "")
+    return int(hertz) / 1e6 if hertz else None
+
+
+def _cards() -> Iterator[Card]:
+    for folder in sorted(ROOT.glob("sys/class/kfd/kfd/topology/nodes/*"), key=lambda path: int(path.name)):
+        facts = {key: int(value) for key, value in map(str.split, _read(folder / "properties").splitlines())}
+        if not facts.get("simd_count"):  # a CPU, or a GPU that is kept from this container
+            continue
+        node, version = f"renderD{facts['drm_render_minor']}", facts.get("gfx_target_version", 0)
+        product = _read(_hardware(node) / "product_name") or f"AMD GPU {facts['device_id']:04x}"  # few cards tell
+        arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+        name = f"{product} ({arch}, {facts['simd_count'] // facts['simd_per_cu']} compute units)"
+        yield Card(node, f"GPU-{facts.get('unique_id', 0):016x}", name)
+
+
+def _named(cards: list[Card], names: str) -> list[Card]:
+    """By number or by the start of a UUID, up to the first that names none."""
+
+    def find(name: str) -> Card | None:
+        by_uuid = (card for card in cards if name.startswith("gpu-") and card.uuid.lower().startswith(name))
+        return {str(number): card for number, card in enumerate(cards)}.get(name) or next(by_uuid, None)
+
+    found = takewhile(bool, (find(name.strip().lower()) for name in names.split(",")))
+    return [card for card in dict.fromkeys(found) if card]
+
+
+def _hardware(node: str) -> Path:
+    return ROOT / "sys/class/drm" / node / "device"
+
+
+def _may_open(device: str) -> bool:
+    return os.access(ROOT / "dev" / device, os.R_OK | os.W_OK)
+
+
+def _read(path: Path) -> str:
+    """Empty for what this card or this driver does not tell."""
+    with suppress(OSError):
+        return path.read_text().strip()
+    return ""
+
+
+def _missing(index: int, cause: str, way_out: str) -> SetupError:
+    return SetupError(f"No GPU {index} for --target rocm: {cause}. {way_out}, or use --target cpu.")
