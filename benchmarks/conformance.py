@@ -23,6 +23,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import compiler
+import compiler.importer.operators  # fills OPERATORS in this process too, which compiles nothing
 from compiler.dtypes import SUPPORTED
 from compiler.importer.registry import OPERATORS
 from compiler.program import Program
