@@ -9,32 +9,18 @@ input or a spoiled layer gives. Exits with 1 if the compiler is over a limit, or
 import argparse
 import math
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from functools import partial
 from pathlib import Path
 
-import compiler
-from compiler.program import Program
+from benchmarks.programs import compile_row
 from runners.accuracy import Accuracy, check_accuracy, input_sets_needed
 from runners.caches import cache_root
-from runners.calibration import write_calibration
 from runners.reference import reference_outputs
 from runners.zoo import ROWS, ZooRow
 from runners.zoo.spoil import spoiled
 
 DEPTHS = (0.0, 0.5, 0.95)
 FAULT_SETS = 8  # faults are far over the limit, so a rough figure will do: at most this many sets, of one sample
-
-
-def compile_row(row: ZooRow, model: Path, target: str = "cpu") -> Program:
-    batch = row.batch(target)
-    with tempfile.TemporaryDirectory(prefix="pacebot-limits-") as folder:
-        samples = Path(folder, "calibration.npz") if row.precision == "int8" else None
-        if samples:
-            write_calibration(samples, partial(row.inputs, batch), batch)
-        shapes = row.input_shapes(batch)
-        return compiler.compile(model, target=target, precision=row.precision, input_shapes=shapes, calibration=samples)
 
 
 def compiler_error(row: ZooRow, model: Path, target: str) -> Accuracy:

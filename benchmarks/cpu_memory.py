@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.cpu_peers import files_of, inputs_of, onnxruntime_step
-from benchmarks.cpu_speed import compile_row, parse_rows
+from benchmarks.cpu_speed import parse_rows
+from benchmarks.programs import compile_row
 from runners.caches import cache_root
 from runners.zoo import ROWS, ZooRow
 
@@ -29,16 +30,16 @@ def _peak(step: Callable[[], object]) -> float:
     return int(found[1]) * 1024 / 1e6
 
 
-def _ours(row: ZooRow, threads: int) -> float:
-    return _peak(partial(compile_row(row, threads).run, inputs_of(row)))
+def _ours(row: ZooRow, model: Path, threads: int) -> float:
+    return _peak(partial(compile_row(row, model, threads=threads).run, inputs_of(row)))
 
 
 def _theirs(row: ZooRow, model: Path, precision: str, threads: int) -> float:
     return _peak(onnxruntime_step(row, model, precision, threads))
 
 
-def _fill_cache(row: ZooRow, threads: int) -> None:
-    compile_row(row, threads)
+def _fill_cache(row: ZooRow, model: Path, threads: int) -> None:
+    compile_row(row, model, threads=threads)
 
 
 def _file_bytes(row: ZooRow) -> int:
@@ -56,8 +57,9 @@ def main() -> None:
             return processes.submit(function, *given).result()
 
         for row in rows:
-            fresh(_fill_cache, row, arguments.threads)
-            ours = fresh(_ours, row, arguments.threads)
+            model = row.model(cache_root() / "zoo")
+            fresh(_fill_cache, row, model, arguments.threads)
+            ours = fresh(_ours, row, model, arguments.threads)
             with tempfile.TemporaryDirectory(prefix="pacebot-memory-") as scratch:
                 files = fresh(files_of, row, Path(scratch))
                 theirs = min(fresh(_theirs, row, file, kind, arguments.threads) for kind, file in files.items())

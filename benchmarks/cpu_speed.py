@@ -18,12 +18,10 @@ from pathlib import Path
 
 import numpy as np
 
-import compiler
 from benchmarks.cpu_peers import Step, fastest_onnxruntime, files_of, inputs_of, openvino_step, warm_seconds
+from benchmarks.programs import compile_row
 from benchmarks.race import race, rate, table_row
-from compiler.program import Program
 from runners.caches import cache_root
-from runners.calibration import write_calibration
 from runners.zoo import ROWS, ZooRow
 
 ROW_SECONDS = 1.5  # of timing for each rival, unless the fewest rounds take longer
@@ -42,19 +40,9 @@ class Measured:
     times: dict[str, Times]
 
 
-def compile_row(row: ZooRow, threads: int) -> Program:
-    batch = row.batch("cpu")
-    with tempfile.TemporaryDirectory(prefix="pacebot-speed-") as folder:
-        samples = Path(folder, "calibration.npz") if row.precision == "int8" else None
-        if samples:
-            write_calibration(samples, partial(row.inputs, batch), batch)
-        settings = {"precision": row.precision, "input_shapes": row.input_shapes(batch), "threads": threads}
-        return compiler.compile(row.model(cache_root() / "zoo"), calibration=samples, **settings)
-
-
 def measure(name: str, threads: int) -> Measured:
     row = ROWS[name]
-    program, inputs = compile_row(row, threads), inputs_of(row)
+    program, inputs = compile_row(row, row.model(cache_root() / "zoo"), threads=threads), inputs_of(row)
     ours, times = partial(program.run, inputs), {}
     once = warm_seconds(ours)
     against = partial(_race, row, ours, [*program.outputs().values()], once, threads)

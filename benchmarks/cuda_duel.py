@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from benchmarks import peers
-from benchmarks.accuracy_limits import compile_row
 from benchmarks.gpu_lock import GpuLock
 from benchmarks.peers import forms
+from benchmarks.programs import compile_row
 from benchmarks.race import race
 from benchmarks.work import gigaflops
 from compiler.program import Program

@@ -11,7 +11,8 @@ import onnx
 import pytest
 from onnx import helper
 
-from benchmarks.accuracy_limits import compile_row, compiler_error
+from benchmarks.accuracy_limits import compiler_error
+from benchmarks.programs import compile_row
 from benchmarks.work import outline
 from runners.accuracy import check_accuracy
 from runners.inputs import input_shapes
