@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from benchmarks.clone import Edit
 
 TILE, SCHEDULE, DEPTHWISE = "compiler/cpu/tile.py", "compiler/cpu/schedule.py", "compiler/cpu/depthwise.py"
-RESNET, MOBILENET, BERT = "torchvision-resnet50_1", "slim-mobilenet", "bert-mrpc-onnx"
+RESNET, MOBILENET, BERT, YOLO = "torchvision-resnet50_1", "slim-mobilenet", "bert-mrpc-onnx", "yolov5s"
 
 
 def no_op(number: int) -> Edit:
@@ -59,9 +59,9 @@ SLOWDOWNS = [
     ),
     Slowdown(
         "Lost fusion: elementwise chains",
-        RESNET,
+        YOLO,
         Edit("compiler/passes/__init__.py", '    Pass("fuse_elementwise", fuse_elementwise),\n', ""),
-        "/Relu|/Add",
+        "/Sigmoid|/Mul",
     ),
     Slowdown(
         "Bad tile: the 7x7 convolution",
