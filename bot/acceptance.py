@@ -43,7 +43,7 @@ class AcceptedRow:
             return all(
                 1 + (each.change or 0) <= limits.get(each.name, 0) for each in metric_changes(row) if each.blocks
             )
-        return _within(row.rate_change or 0.0, self.rate_change, row.gate.threshold)
+        return is_within(row.rate_change or 0.0, self.rate_change, row.gate.threshold)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def has_accepted_loss(accepted: Sequence[Acceptance], row: Row) -> bool:
 
 
 def covers_mean(accepted: Sequence[Acceptance], target: str, mean: GeometricMean) -> bool:
-    return any(_within(mean.rate_change, each.means.get(target), mean.threshold) for each in accepted)
+    return any(is_within(mean.rate_change, each.means.get(target), mean.threshold) for each in accepted)
 
 
 def excused(found: Sequence[Finding], accepted: Sequence[Acceptance]) -> list[Finding]:
@@ -81,7 +81,7 @@ def excused(found: Sequence[Finding], accepted: Sequence[Acceptance]) -> list[Fi
     return [*kept, *rows.values()]
 
 
-def _within(change: float, accepted: float | None, threshold: float) -> bool:
+def is_within(change: float, accepted: float | None, threshold: float) -> bool:
     return accepted is not None and 1 + change >= (1 + accepted) * (1 - threshold)
 
 

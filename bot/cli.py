@@ -8,11 +8,13 @@ from types import FrameType
 
 import typer
 
+from bot.commands.bisect import bisect
 from bot.commands.compare import compare
 from bot.commands.coverage import coverage
 from bot.commands.demo import demo
 from bot.commands.init import init
 from bot.commands.model import model
+from bot.commands.nightly import nightly
 from bot.commands.noise import noise
 from bot.commands.publish import publish
 from bot.commands.record import record
@@ -35,7 +37,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, compare, record, report, publish, coverage, rows, model, demo, noise):
+for command in (init, compare, record, nightly, bisect, report, publish, coverage, rows, model, demo, noise):
     app.command()(command)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from bot.acceptance import Acceptance, covers_mean, excused, has_accepted_loss
 from bot.coverage.summary import Coverage
 from bot.errors import UserError
+from bot.history.alerts import TrackedRow
 from bot.result import GeometricMean, Kind, PlannedRow, Result, Revision, Row, Speed, Verdict
 from bot.verdict import Concern, Finding, conclude, findings, judge, overall_change
 
@@ -22,6 +23,7 @@ class Table:
     missing_shards: tuple[tuple[str, str], ...] = ()
     accepted: tuple[Acceptance, ...] = ()
     coverage: Coverage | None = None
+    alerts: tuple[tuple[int, TrackedRow], ...] = ()  # open on the default branch, each with its issue
 
     @property
     def verdict(self) -> Verdict:

@@ -132,7 +132,7 @@ def overall_change(rows: Sequence[Row], settings: Settings) -> GeometricMean | N
 
 def findings(results: Sequence[Result], rows: Sequence[Row], means: Sequence[GeometricMean]) -> list[Finding]:
     """Everything that keeps these judged rows from `ok`, gravest first."""
-    found = [Finding(concern, row, row.gate.blocking) for row in rows for concern in _concerns(row)]
+    found = [Finding(concern, row, row.gate.blocking) for row in rows for concern in concerns(row)]
     if any(mean.speed is Speed.SLOWER for mean in means):
         found.append(Finding(Concern.MEAN_SLOWER, blocking=any(result.settings.blocking for result in results)))
     if any(result.failure is not None for result in results):
@@ -144,7 +144,7 @@ def findings(results: Sequence[Result], rows: Sequence[Row], means: Sequence[Geo
     return sorted(found, key=lambda finding: finding.concern.value)
 
 
-def _concerns(row: Row) -> Iterator[Concern]:
+def concerns(row: Row) -> Iterator[Concern]:
     if row.speed in SPEED_CONCERNS:
         yield SPEED_CONCERNS[row.speed]
     if row.accuracy is Accuracy.FAILED:

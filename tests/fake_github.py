@@ -9,6 +9,7 @@ import random
 import re
 import threading
 from base64 import b64encode
+from datetime import UTC, datetime
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count
@@ -31,6 +32,7 @@ NEEDS = {
     "users/get-authenticated": None,
     "repos/get-collaborator-permission-level": None,
     **dict.fromkeys(("pulls/get", "pulls/list", "pulls/list-files", "pulls/list-commits"), "pull-requests"),
+    "repos/list-pull-requests-associated-with-commit": "pull-requests",
     **dict.fromkeys(("issues/list-comments", "issues/list-events-for-timeline"), "pull-requests"),
     **dict.fromkeys(("issues/create-comment", "issues/update-comment", "issues/delete-comment"), "pull-requests"),
     **dict.fromkeys(("issues/list-for-repo", "issues/create", "issues/update"), "issues"),
@@ -86,7 +88,7 @@ class GitHub(HTTPServer):
         self.pulls, self.comments, self.statuses, self.issues, self.runs = {}, [], [], [], []
         self.faults, self.fault_rate, self.random, self.after = {}, 0, random.Random(0), {}
         self.now, self.requests, self.violations, self.ids = 0.0, [], [], count(1000)
-        self.chance_faults = 0
+        self.chance_faults, self.today = 0, datetime(2026, 1, 1, tzinfo=UTC)
         self.add_pull(7)
 
     def add_pull(self, number, head=HEAD, source=REPOSITORY):
@@ -120,7 +122,8 @@ class GitHub(HTTPServer):
         name = operation["operationId"]
         check_request(operation, query, body)
         assert headers["X-GitHub-Api-Version"] == "2022-11-28"
-        self.admit(name, method, headers)
+        is_issue = any(str(issue["number"]) == place.get("issue_number") for issue in self.issues)
+        self.admit(name, method, headers, "issues" if is_issue else NEEDS[name])
         fault = self.faults[name].pop(0) if self.faults.get(name) else None
         if self.random.random() < self.fault_rate:
             self.chance_faults += 1
@@ -131,7 +134,7 @@ class GitHub(HTTPServer):
         self.after.pop(name, lambda: None)()
         return None if fault else (200 if method != "POST" else 201, data)
 
-    def admit(self, name, method, headers):
+    def admit(self, name, method, headers, scope):
         if headers["Authorization"] != f"token {TOKEN}":
             raise Refusal(401, "Bad credentials")
         hour = [request for request in self.requests if request[0] > self.now - 3600]
@@ -142,9 +145,7 @@ class GitHub(HTTPServer):
         if method == "POST" and (len(made) >= 500 or sum(when > self.now - 60 for when in made) >= 80):
             raise Refusal(429, "You have exceeded a secondary rate limit", {"Retry-After": "60"})
         self.requests.append((self.now, method, name))
-        if NEEDS[name] and self.permissions.get(NEEDS[name]) not in (
-            ("read", "write") if method == "GET" else ("write",)
-        ):
+        if scope and self.permissions.get(scope) not in (("read", "write") if method == "GET" else ("write",)):
             raise Refusal(403, "Resource not accessible by integration")
 
     def operate(self, name, place, query, body):
@@ -157,6 +158,9 @@ class GitHub(HTTPServer):
 
         def pull():
             return one(self.pulls.values(), "number", place.get("pull_number") or place["issue_number"])
+
+        def thread():
+            return one([*self.pulls.values(), *self.issues], "number", place["issue_number"])["number"]
 
         if len((body or {}).get("body", "")) > 65_536:
             refuse(422, "Body is too long (maximum is 65536 characters)")
@@ -180,20 +184,24 @@ class GitHub(HTTPServer):
             case "issues/list-events-for-timeline":
                 return page(pull()["timeline"])
             case "issues/list-comments":
-                return page([comment for comment in self.comments if comment["on"] == pull()["number"]])
+                return page([comment for comment in self.comments if comment["on"] == thread()])
             case "issues/create-comment":
-                return self.add_comment(self.login, body["body"], pull()["number"])
+                return self.add_comment(self.login, body["body"], thread())
             case "issues/update-comment":
                 return one(self.comments, "id", place["comment_id"]).update(body) or {}
             case "issues/delete-comment":
                 return self.comments.remove(one(self.comments, "id", place["comment_id"]))
             case "issues/list-for-repo":
-                return page([issue for issue in self.issues if issue["user"]["login"] == query["creator"]])
+                theirs = [issue for issue in self.issues if issue["user"]["login"] == query["creator"]]
+                return page([issue for issue in theirs if query["state"] in ("all", issue["state"])])
             case "issues/create":
-                self.issues.append(body | {"number": next(self.ids), "user": {"login": self.login}})
+                self.issues.append(body | {"number": next(self.ids), "user": {"login": self.login}, "state": "open"})
                 return self.issues[-1]
             case "issues/update":
-                return (issue := one(self.issues, "number", place["issue_number"])).update(body) or issue
+                closed = {"closed_at": self.today.isoformat()} if body.get("state") == "closed" else {}
+                return (issue := one(self.issues, "number", place["issue_number"])).update(body | closed) or issue
+            case "repos/list-pull-requests-associated-with-commit":
+                return [each for each in self.pulls.values() if each.get("merge_commit_sha") == place["commit_sha"]]
             case "repos/create-commit-status":
                 if len(body["description"]) > 140 or max(body["description"]) > "\uffff":
                     refuse(422, "The description is too long, or holds 4-byte Unicode")
@@ -207,6 +215,9 @@ class GitHub(HTTPServer):
                 return {"content": b64encode(text.encode()).decode()}
             case "repos/compare-commits-with-basehead":
                 branch, commit = place["basehead"].split("...")
+                if branch in (main := self.branches["main"]):
+                    between = main[main.index(branch) + 1 : main.index(commit) + 1]
+                    return {"total_commits": len(between), "commits": page([{"sha": each} for each in between])}
                 return {"total_commits": int(commit not in self.branches[branch])}
             case "actions/list-workflow-runs-for-repo":
                 wanted = query["head_sha"], query["event"]

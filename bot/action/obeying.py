@@ -13,9 +13,12 @@ from bot.action.artifacts import ask_for, read_evidence
 from bot.action.job import Job
 from bot.catalogue import catalogue, match
 from bot.errors import UserError
+from bot.github import issues
 from bot.github.channel import record
 from bot.github.publishing import Evidence, target_gate
 from bot.github.pull import PullRequest
+from bot.github.thread import Thread
+from bot.nightly import tracked
 from bot.result import Speed, Verdict
 from bot.settings import SettingsFile
 from bot.suggest import did_you_mean
@@ -27,15 +30,19 @@ LONGEST_RECORD = 50_000  # characters, which leaves room for the reply around it
 @dataclass(frozen=True)
 class Order:
     job: Job
-    pull: PullRequest
+    thread: Thread
     command: slash.Command
     by: str
+
+    @property
+    def pull(self) -> PullRequest:
+        return PullRequest(self.job.forge, self.thread.number)
 
     def reply(self, hidden: str = "", **parts: object) -> None:
         """One reply to each command, however often its job runs."""
         text = rendering.markdown().get_template("reply.md.j2").render(parts).strip()
         marker = self.job.channel().marker(f"reply {self.job.event['comment']['id']}")
-        self.pull.put_comment(self.job.forge.login, marker, f"{hidden}\n\n{text}")
+        self.thread.put_comment(self.job.forge.login, marker, f"{hidden}\n\n{text}")
 
     @contextmanager
     def answering_refusals(self) -> Iterator[None]:
@@ -52,6 +59,9 @@ def receive(job: Job) -> None:
     if not order or not job.forge.may_write(order.by):
         return
     with order.answering_refusals():
+        if not isinstance(order.thread, PullRequest):
+            _accept_on_issue(order)
+            return
         if order.command.verb not in ("run", "accept", "track"):
             raise UserError("The commands are run, accept and track.")
         state, context = order.pull.state(), job.channel().context
@@ -119,9 +129,23 @@ def finish(job: Job) -> None:
 def _order(job: Job) -> Order | None:
     comment, issue = job.event["comment"], job.event["issue"]
     command = slash.parse(comment["body"], job.channel())
-    if command and issue.get("pull_request") and job.event["action"] == "created":
-        return Order(job, PullRequest(job.forge, issue["number"]), command, comment["user"]["login"])
+    if command and job.event["action"] == "created":
+        thread = (PullRequest if issue.get("pull_request") else Thread)(job.forge, issue["number"])
+        return Order(job, thread, command, comment["user"]["login"])
     return None
+
+
+def _accept_on_issue(order: Order) -> None:
+    """The reply holds the decision, and the next night copies it into the store."""
+    forge, issue = order.job.forge, issues.Issue.of(order.job.event["issue"])
+    found = tracked.in_issue(issue) if issue.author == forge.login else None
+    if not found or order.command.verb != "accept":
+        raise UserError("On an issue the only command is accept, and only on one that a nightly run opened.")
+    patterns, reason = order.command.rows_and_reason()
+    release = found.release(patterns, order.by, reason)
+    order.reply(record(release), release=release, rows=[row for row in found.rows if row.id in release.changes])
+    if not found.still_open(tracked.releases(order.thread)):
+        issues.edit(forge, issue.number, state="closed", state_reason="not_planned")
 
 
 def _acceptance(order: Order, evidence: Evidence, gate: SettingsFile) -> Acceptance:
@@ -153,4 +177,4 @@ def _track(order: Order, evidence: Evidence, gate: SettingsFile) -> None:
         raise UserError("No row is red, so there is nothing to track.")
     text = rendering.markdown().get_template("track.md.j2").render(number=number, by=order.by, table=table)
     title, body = f"Regression in pull request {number}", f"{text}\n{report.comment(table, channel.link)}"
-    order.reply(issue=order.job.forge.put_issue(order.job.forge.login, channel.marker(f"track {number}"), title, body))
+    order.reply(issue=issues.put(order.job.forge, channel.marker(f"track {number}"), title, body))

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from bot.acceptance import Acceptance
 from bot.errors import UserError
-from bot.github.pull import Comment
+from bot.github.thread import Comment
 
 T = TypeVar("T")
 
@@ -41,17 +41,29 @@ class Channel:
         return self.records(Acceptance, comments, author)
 
     def records(self, kind: type[T], comments: Iterable[Comment], author: str) -> list[T]:
-        """Those in `author`'s replies. Each stands on the second line, where no quoted text can reach."""
-        pattern, found = rf"<!-- {re.escape(self.context)}\|reply \d+ -->\r?\n<!-- {kind.__name__} (\S+) -->", []
-        for comment in comments:
-            if comment.author == author and (line := re.match(pattern, comment.body)):
-                with suppress(ValueError):  # edited by hand
-                    found.append(TypeAdapter(kind).validate_json(b64decode(line[1])))
-        return found
+        """Those in `author`'s replies."""
+        return records(
+            kind, rf"{re.escape(self.context)}\|reply \d+", (each.body for each in comments if each.author == author)
+        )
+
+
+def every_channels(kind: type[T], comments: Iterable[Comment], author: str) -> list[T]:
+    """The records in `author`'s replies, whichever workflow wrote them."""
+    return records(kind, r"pacebot[^|\n]*\|reply \d+", (each.body for each in comments if each.author == author))
+
+
+def records(kind: type[T], marker: str, bodies: Iterable[str]) -> list[T]:
+    """Each stands on the second line, where no quoted text can reach, under a marker that fits this pattern."""
+    found = []
+    for body in bodies:
+        if line := re.match(rf"<!-- {marker} -->\r?\n<!-- {kind.__name__} (\S+) -->", body):
+            with suppress(ValueError):  # edited by hand
+                found.append(TypeAdapter(kind).validate_json(b64decode(line[1])))
+    return found
 
 
 def record(value: object) -> str:
-    """The line that `Channel.records` reads. It outlives a release, and so must the class's name and fields."""
+    """The line that `records` reads. It outlives a release, and so must the class's name and fields."""
     return f"<!-- {type(value).__name__} {b64encode(TypeAdapter(type(value)).dump_json(value)).decode()} -->"
 
 

@@ -1,4 +1,4 @@
-"""What is asked of a repository as a whole: statuses, files, people, workflow runs and issues."""
+"""What is asked of a repository as a whole: statuses, files, people, commits and workflow runs."""
 
 from base64 import b64decode
 from dataclasses import dataclass
@@ -114,6 +114,19 @@ class Forge:
                         return pull["number"]
             return None
 
+    def pull_that_merged(self, commit: str) -> int | None:
+        with self.client.doing(f"find the pull request of commit {commit[:7]}"):
+            found = self.client.optional("GET", f"commits/{commit}/pulls")
+            if found is None:
+                found = [self.client.optional("GET", f"commits/{commit}/pull")]  # Gitea's name for it
+            return next((pull["number"] for pull in found if pull and pull["merged_at"]), None)
+
+    def commits_between(self, old: str, new: str, most: int) -> list[str]:
+        """None of them if there are more than `most`."""
+        with self.client.doing(f"list the commits after {old[:7]}", "contents: read"):
+            found = self.client.optional("GET", f"compare/{old}...{new}", per_page=most)
+            return [each["sha"] for each in found["commits"]] if found and found["total_commits"] <= most else []
+
     def newest_run(self, like: WorkflowRun) -> WorkflowRun:
         """Of the same workflow on the same commit, as it stands now: events come late, and in any order."""
         with self.client.doing("list the workflow's runs", "actions: read"):
@@ -151,17 +164,3 @@ class Forge:
                 return now.conclusion
             sleep(POLL_SECONDS)
         return None
-
-    def put_issue(self, author: str, marker: str, title: str, text: str) -> int:
-        """Leave one open issue by `author` whose body starts with `marker`; return its number."""
-        body = f"{marker}\n{self.client.access.without_token(text)}"
-
-        def put() -> int:
-            for issue in self.client.pages("issues", state="open", creator=author):
-                is_ours = issue["user"]["login"] == author and (issue["body"] or "").startswith(marker)
-                if is_ours and not issue.get("pull_request"):
-                    return self.client.ask("PATCH", f"issues/{issue['number']}", body=body)["number"]
-            return self.client.once("POST", "issues", title=title, body=body)["number"]
-
-        with self.client.doing("open an issue", "issues: write"):
-            return persist(put)

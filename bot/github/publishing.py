@@ -1,7 +1,7 @@
 """What may be published on a pull request, and in which order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bot import report
@@ -13,6 +13,7 @@ from bot.github.channel import Channel
 from bot.github.forge import Forge
 from bot.github.pull import PullRequest
 from bot.merge import Table, merge
+from bot.nightly.tracked import open_alerts
 from bot.result import Kind, Result, Verdict
 from bot.settings import FILE_NAME, SettingsFile, parse_settings
 
@@ -67,6 +68,7 @@ def publish(evidence: Evidence, pull: PullRequest, channel: Channel) -> Table | 
     if (theirs := channel.acceptances(comments, author)) != accepted:  # the token could not ask who it is
         table = evidence.table(gate, theirs)
         set_verdict(forge, channel, table)
+    table = replace(table, alerts=open_alerts(forge, ((row.name, row.target) for row in table.rows)))
     if (head := pull.state().head) != commit:  # retries may have taken minutes
         return _overtaken(pull, commit, head)
     text = report.comment(table, channel.link, f"/{channel.context}" if channel.has_commands else None)

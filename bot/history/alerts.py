@@ -64,6 +64,18 @@ class Alert:
     issue: int | None = None
 
 
+@dataclass(frozen=True)
+class TrackedRow:
+    """As much of an alert as its issue holds in a hidden line."""
+
+    id: str
+    name: str
+    target: str
+    harm: Harm
+    rate_change: float | None
+    is_open: bool
+
+
 def latest(versions: Iterable[Alert]) -> tuple[Alert, ...]:
     """Each alert as it stands now, the oldest first."""
     newest = {alert.id: alert for alert in sorted(versions, key=lambda alert: (alert.version, alert.time))}

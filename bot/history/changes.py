@@ -33,6 +33,7 @@ class Change:
 class Trend:
     """`level` is each point's rate, with the runner's own speed taken out where it was `paired`.
 
+    Levels are paired with each other only within a `group`.
     `low` and `high` are its 95% band, and `noise` is the standard deviation of one point's logarithm.
     `loss` leads from the best level that was held to the present one, if that is past the threshold.
     """
@@ -40,11 +41,15 @@ class Trend:
     level: Floats
     low: Floats
     high: Floats
-    paired: NDArray[np.bool_]
+    group: Integers
     noise: float
     changes: tuple[Change, ...]
     loss: Change | None
     evidence: "Evidence"
+
+    @property
+    def paired(self) -> NDArray[np.bool_]:
+        return self.group >= 0
 
 
 @dataclass(frozen=True)
@@ -114,14 +119,14 @@ def analyse(series: Series) -> Trend:
         for bound, sign in ((low, -1), (high, 1))
     )
     changes = tuple(_changes(evidence, stretches))
-    return Trend(level, lowest, highest, is_joined, noise, changes, _loss(evidence, stretches), evidence)
+    return Trend(level, lowest, highest, found.group, noise, changes, _loss(evidence, stretches), evidence)
 
 
 def unalerted_loss(series: Series, trend: Trend, alerts: Iterable[Alert]) -> Change | None:
     """The loss since the row's last news: a loss that is known, whether open or accepted, or a recovery."""
     identity = series.row, series.target, Harm.SLOWER
     known = {alert.ended or alert.bad for alert in alerts if (alert.row, alert.target, alert.harm) == identity}
-    places = np.flatnonzero(series.points["commit"].isin(known)) if known else ()
+    places = np.flatnonzero(series.points["commit"].isin(known))
     if not len(places):
         return trend.loss
     evidence = trend.evidence.since(places[-1])

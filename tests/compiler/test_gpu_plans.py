@@ -9,8 +9,8 @@ import pytest
 
 from compiler import machine_code, pipeline
 from compiler.codegen.masks import key_limits
-from compiler.gpu.runtime import with_reciprocal
 from compiler.dtypes import BOOL, FLOAT32
+from compiler.gpu.runtime import with_reciprocal
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Value
 from compiler.overlap import plan_overlap

@@ -1,0 +1,38 @@
+"""`pacebot bisect`: the commit that made a row slower, wrong or broken."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bot.commands import flags
+from runners.machine import Target
+
+
+def bisect(
+    good: Annotated[str, typer.Argument(metavar="GOOD", help="A commit at which the row was fine.")],
+    bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one, at which it is not.")],
+    row: Annotated[str, typer.Option("--row", metavar="NAME", help="The row.")],
+    target: flags.OnTarget = Target.CPU,
+    device: flags.Device = 0,
+    threads: flags.Threads = 1,
+    batch: flags.Batch = None,
+    budget: flags.Budget = None,
+) -> None:
+    """Find the first commit that made a row slower, wrong or broken. The last line printed is its SHA.
+
+    Exits 0 if it names one, 1 if the loss is spread, not there or not found, and 2 for an error.
+    """
+    from bot.bisectreport import bisect_and_tell
+    from bot.comparer import Comparer
+    from bot.plan import Options
+    from bot.progress import show_progress
+    from bot.workspace import read_gate
+    from runners.git import Repository
+
+    repository = Repository.find(Path.cwd())
+    options = Options(None, (row,), target, device, threads, batch, flags.parse_budget(budget))
+    with show_progress() as progress:
+        text, status = bisect_and_tell(Comparer(repository, options, progress, read_gate(repository, bad)), good)
+    typer.echo(text)
+    raise typer.Exit(status)

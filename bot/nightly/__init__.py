@@ -1,0 +1,1 @@
+"""A night's work: record the default branch, find what harmed it, and tell the issue tracker."""

@@ -1,0 +1,102 @@
+"""The night's regular comparisons: the head against the last commit that was recorded, and against an anchor."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from bot.comparer import Comparer
+from bot.errors import UserError
+from bot.history.series import History, Series
+from bot.line import Line
+from bot.nightly.journal import Journal
+from bot.result import Accuracy, Kind, Result, Trigger
+from runners.errors import SetupError
+
+FIRST_SHARE, LATER_SHARE = 0.4, 0.5  # of the time that is left, so that some remains to find causes
+MISSED_AFTER = timedelta(hours=36)
+MOST_MISSED_NIGHTS = 7
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """`before` is the history as the night began."""
+
+    comparer: Comparer
+    journal: Journal
+    line: Line
+    before: History
+
+    @property
+    def head(self) -> str:
+        return self.line.commits[-1]
+
+    def record(self, anchor: str | None) -> list[Result]:
+        """Without an `anchor`, the first commit that a night recorded serves as one."""
+        nights = self._commits(self._series(), Trigger.NIGHTLY)
+        pushes = [commit for commit in self._commits(self._series()) if commit != self.head]
+        last, anchor = next(reversed(nights or pushes), None), anchor or next(iter(nights), None)
+        bases = [base for base in dict.fromkeys((last, anchor)) if base not in (None, self.head)]
+        found = (self._against(base, share=LATER_SHARE if base != bases[0] else FIRST_SHARE) for base in bases)
+        results = [result for result in found if result] or [self._compare(None, self.head, share=FIRST_SHARE)]
+        # A row that was broken, out of time or not yet defined at those commits has a last and a first of its own.
+        self._fill_in(results, last, lambda sound: sound[-1])
+        self._fill_in(results, anchor, lambda sound: sound[0])
+        return results
+
+    def catch_up(self) -> None:
+        """With the time that is left, the last commit of each day that no night saw."""
+        nights = self._commits(self._series(), Trigger.NIGHTLY)
+        times = [each.points["time"][each.points["trigger"] == Trigger.NIGHTLY] for each in self._series()]
+        if not nights or self.journal.now() - max(each.max() for each in times if len(each)) < MISSED_AFTER:
+            return
+        since = slice(self.line.place(nights[-1]) + 1, None)
+        by_day = dict(zip((time.date() for time in self.line.times[since]), self.line.commits[since], strict=True))
+        for commit in [commit for commit in by_day.values() if commit != self.head][-MOST_MISSED_NIGHTS:]:
+            if self.comparer.has_time():
+                self._against(nights[-1], commit)
+
+    def was_broken(self, row: str) -> bool:
+        """Whether the night before found it broken too."""
+        nights = [each.points[each.points["trigger"] == Trigger.NIGHTLY] for each in self._series(row)]
+        seen = [point for points in nights for point in zip(points["time"], points["accuracy"], strict=True)]
+        return bool(seen) and max(seen)[1] == Accuracy.ERROR
+
+    def _fill_in(self, results: list[Result], usual: str | None, choose: Callable[[list[str]], str]) -> None:
+        rows_by_base = defaultdict(list)
+        for name in dict.fromkeys(row.name for row in results[0].rows):
+            rows = {each.base.commit: row for each in results if each.base for row in each.rows if row.name == name}
+            if usual == self.head or (usual in rows and rows[usual].rate_change is not None):
+                continue
+            newest = max(self._series(name), key=lambda each: each.points["time"].max(), default=None)
+            sound = self._commits([newest], Trigger.NIGHTLY, rated=True) if newest else []
+            if sound and (base := choose(sound)) not in (*rows, self.head):
+                rows_by_base[base].append(name)
+        for base, names in rows_by_base.items():
+            if self.comparer.has_time() and (result := self._against(base, rows=names)):
+                results.append(result)
+
+    def _against(
+        self, base: str | None, head: str | None = None, rows: Iterable[str] = (), share: float = LATER_SHARE
+    ) -> Result | None:
+        """An old commit that no longer builds must not cost the night."""
+        try:
+            return self._compare(base, head or self.head, rows, share)
+        except (UserError, SetupError) as error:
+            self.journal.notes.append(f"{head or self.head:.7} could not be compared with {base:.7}: {error}")
+            return None
+
+    def _compare(self, base: str | None, head: str, rows: Iterable[str] = (), share: float = 1.0) -> Result:
+        return self.comparer.compare(base, head, tuple(rows), share=share, trigger=Trigger.NIGHTLY)
+
+    def _series(self, row: str | None = None) -> list[Series]:
+        target = self.comparer.options.target
+        return [each for each in self.before.series if each.target == target and row in (None, each.row)]
+
+    def _commits(self, series: Iterable[Series], trigger: Trigger | None = None, rated: bool = False) -> list[str]:
+        """Those of the line that were measured, oldest first."""
+        found: set[str] = set()
+        for points in (each.points for each in series):
+            wanted = points["trigger"] == trigger if trigger else points["kind"] != Kind.IMPORTED
+            found.update(points["commit"][wanted & points["rate"].notna() if rated else wanted].unique())
+        return sorted((commit for commit in found if self.line.place(commit) >= 0), key=self.line.place)

@@ -1,0 +1,80 @@
+"""What a tracking issue says in hidden lines, so that pull requests and commands need nothing from the store.
+
+These records outlive a release, and so must their names and fields.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from bot.acceptance import is_within
+from bot.catalogue import match
+from bot.errors import UserError
+from bot.github import issues
+from bot.github.channel import every_channels, records
+from bot.github.forge import Forge
+from bot.github.thread import Thread
+from bot.history.alerts import TrackedRow
+from bot.suggest import did_you_mean
+
+
+@dataclass(frozen=True)
+class Release:
+    """One `/pacebot accept` on an issue. `changes` has each alert's size, by its id."""
+
+    by: str
+    reason: str
+    changes: dict[str, float | None]
+    takes_unlisted: bool = False
+
+    def covers(self, alert_id: str, change: float | None, threshold: float) -> bool:
+        if alert_id not in self.changes:
+            return self.takes_unlisted
+        return change is None or is_within(change, self.changes[alert_id], threshold)
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """An issue's alerts. `unlisted` counts those for which it has no room."""
+
+    group: str
+    rows: tuple[TrackedRow, ...]
+    unlisted: int = 0
+
+    def release(self, patterns: Sequence[str], by: str, reason: str) -> Release:
+        names = [row.name for row in self.rows if row.is_open]
+        for pattern in patterns:
+            if not match(pattern, names):
+                raise UserError(f"No open row of this issue matches '{pattern}'. {did_you_mean(pattern, names)}")
+        chosen = {name for pattern in patterns for name in match(pattern, names)}
+        changes = {row.id: row.rate_change for row in self.rows if row.is_open and row.name in chosen}
+        return Release(by, reason, changes, takes_unlisted=bool(self.unlisted) and "*" in patterns)
+
+    def still_open(self, found: Sequence[Release]) -> bool:
+        listed = (row for row in self.rows if row.is_open)
+        if self.unlisted and not any(each.takes_unlisted for each in found):
+            return True
+        return any(not any(each.covers(row.id, row.rate_change, 0) for each in found) for row in listed)
+
+
+def marker(group: str) -> str:
+    """The same for every workflow, as they share the store."""
+    return f"<!-- pacebot|alert {group} -->"
+
+
+def in_issue(issue: issues.Issue) -> Tracked | None:
+    return next(iter(records(Tracked, r"pacebot\|alert \S+", [issue.body])), None)
+
+
+def releases(thread: Thread) -> list[Release]:
+    return every_channels(Release, thread.comments(), thread.forge.login)
+
+
+def open_alerts(forge: Forge, rows: Iterable[tuple[str, str]]) -> tuple[tuple[int, TrackedRow], ...]:
+    """Those of these rows, by name and target, each with its issue. A report can do without them."""
+    try:
+        found = [(issue.number, in_issue(issue)) for issue in issues.own(forge, "open")]
+    except UserError:
+        return ()
+    wanted = set(rows)
+    listed = ((number, row) for number, tracked in found if tracked for row in tracked.rows)
+    return tuple((number, row) for number, row in listed if row.is_open and (row.name, row.target) in wanted)

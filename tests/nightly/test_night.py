@@ -1,0 +1,140 @@
+"""Night after night, from the store to the store."""
+
+import pytest
+
+from bot.errors import UserError
+from bot.history.load import load_history
+from bot.nightly import wording
+from bot.result import Verdict
+from tests.nights import BROKEN, UNBUILDABLE, WRONG, World, but, steps
+
+UNDO = 1 / 0.92 - 1
+
+
+def drift(first, count=10):
+    return [(place, -0.01) for place in range(first, first + count)]
+
+
+def groups(world):
+    return len({alert.group for alert in world.store.alerts()})
+
+
+def test_a_quiet_night_compares_the_head_with_the_last_and_the_first_and_a_slower_runner_is_no_news(tmp_path):
+    world = World(tmp_path, 21, {"a": steps()})
+    world.nights(last=10)
+    world.runner = 0.7
+    assert [night.verdict for night in world.nights(15)] == [Verdict.OK] * 2
+    assert [each[:2] for each in world.compared] == [
+        (None, 0),
+        (0, 5),
+        (5, 10),
+        (0, 10),
+        (10, 15),
+        (0, 15),
+        (15, 20),
+        (0, 20),
+    ]
+
+
+def test_the_anchor_of_the_settings_is_used_from_the_first_night(tmp_path):
+    world = World(tmp_path, 30, {"a": steps((12, -0.08))}, settings="[history]\nanchor = 'v1'")
+    with pytest.raises(UserError, match="`anchor`: Unknown revision 'v1'"):
+        world.night(29)
+    world.repository.git("tag", "v1", world.commits[3])
+    assert (world.night(29).verdict, world.alerts()) == (Verdict.FAIL, [("a", "commit", 12, "open")])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_a_drift_a_broken_night_and_a_recovery_on_one_row(tmp_path, seed):
+    world = World(tmp_path, 61, {"a": but(steps((12, -0.08), *drift(23), (47, UNDO)), BROKEN, 13, 40)}, seed=seed)
+    nights = world.nights()
+    step, slide = world.store.alerts()
+    assert world.alerts()[0] == ("a", "commit", 12, "recovered") and step.ended == world.commits[50]
+    assert (slide.cause, slide.state, slide.checked) == ("drift", "open", world.commits[60])
+    assert -0.11 < slide.rate_change < -0.07
+    assert "It has recovered" in wording.plain_summary(nights[10]) and "1 open alert" in wording.summary(nights[12])
+
+
+def test_a_gain_goes_to_the_drift_if_it_fits_that(tmp_path):
+    world = World(tmp_path, 51, {"a": steps((7, -0.05), *drift(16), (42, 0.99**-10 - 1))})
+    world.nights()
+    assert [(cause, state) for _, cause, _, state in world.alerts()] == [("commit", "open"), ("drift", "recovered")]
+
+
+@pytest.mark.parametrize("reverted", [3, 8])
+def test_of_two_equal_steps_the_reverted_one_recovers(tmp_path, reverted):
+    messages = {14: lambda commits: f"Revert\n\nThis reverts commit {commits[reverted]}."}
+    world = World(tmp_path, 26, {"a": steps((3, -0.08), (8, -0.08), (14, UNDO))}, messages=messages)
+    world.nights()
+    assert [bad for _, _, bad, state in world.alerts() if state == "recovered"] == [reverted]
+
+
+def test_a_small_gain_ends_nothing_and_does_not_hide_the_next_loss(tmp_path):
+    world = World(tmp_path, 41, {"a": steps((3, -0.12), (12, 0.05), (28, -0.05))})
+    world.nights()
+    assert world.alerts() == [("a", "commit", 3, "open"), ("a", "commit", 28, "open")]
+
+
+def test_a_slow_loss_after_a_gain_is_found_although_the_anchor_is_still_slower(tmp_path):
+    world = World(tmp_path, 21, {"a": steps((2, 0.3), *drift(8))}, per_day=1)
+    world.nights()
+    assert [(cause, state) for _, cause, _, state in world.alerts()] == [("drift", "open")]
+
+
+def test_rows_with_one_cause_share_a_search_and_a_group(tmp_path):
+    rows = {name: steps((13, -0.1)) for name in "abcde"} | {"other": steps((4, -0.06)), "same": steps()}
+    world = World(tmp_path, 21, rows, per_day=20)
+    world.nights()
+    assert sorted((row, bad) for row, _, bad, _ in world.alerts()) == [*((name, 13) for name in "abcde"), ("other", 4)]
+    assert groups(world) == 2 and len(world.compared) < 18
+
+
+def test_a_search_that_runs_out_of_time_goes_on_the_next_night(tmp_path):
+    world = World(tmp_path, 101, {"a": steps((37, -0.1))}, per_day=100)
+    world.night(0)
+    assert "ran out of time" in wording.plain_summary(world.night(100, budget_seconds=30))
+    (before,) = world.store.alerts()
+    assert 1 < world.commits.index(before.bad) - world.commits.index(before.good) < 100
+    world.night(100)
+    assert world.alerts() == [("a", "commit", 37, "open")] and world.store.alerts()[0].id == before.id
+
+
+def test_missed_nights_are_made_up_for(tmp_path):
+    world = World(tmp_path, 26, {"a": steps((9, -0.1))})
+    world.night(4), world.night(24)
+    (series,) = load_history(world.store, world.repository).series
+    nightly = series.points["commit"][series.points["trigger"] == "nightly"]
+    assert [world.commits.index(commit) for commit in nightly] == [4, 9, 14, 19, 24]
+    assert world.alerts() == [("a", "commit", 9, "open")]
+
+
+@pytest.mark.parametrize(("fault", "found_at"), [(WRONG, 2), (BROKEN, 3)])
+def test_a_wrong_row_is_told_at_once_and_a_broken_one_on_its_second_night(tmp_path, fault, found_at):
+    world = World(tmp_path, 26, {"a": but(steps(), fault, *range(7, 22)), "b": steps()})
+    verdicts = [night.verdict for night in world.nights()]
+    assert verdicts == [Verdict.OK] * found_at + [Verdict.FAIL] * (5 - found_at) + [Verdict.OK]
+    assert world.alerts() == [("a", "commit", 7, "recovered")]
+
+
+def test_a_loss_does_not_hide_behind_a_broken_night_or_an_anchor_that_no_longer_builds(tmp_path):
+    world = World(tmp_path, 21, {"a": but(steps((17, -0.1)), BROKEN, 15), "b": steps()})
+    world.nights(last=15)
+    world.rows["b"] = but(steps(), UNBUILDABLE, 0)
+    assert "The build failed" in wording.summary(world.night(20))
+    assert world.alerts() == [("a", "commit", 17, "open")]
+
+
+def test_other_hardware_ends_an_alert_only_if_it_shows_the_loss_too(tmp_path):
+    world = World(tmp_path, 16, {"a": steps((3, -0.1)), "b": steps((3, -0.1), (12, 1 / 0.9 - 1))})
+    world.nights(last=5)
+    world.machine, world.rows["a"] = "Other CPU", steps()
+    world.nights(10)
+    assert sorted(world.alerts()) == [("a", "commit", 3, "open"), ("b", "commit", 3, "recovered")]
+
+
+def test_a_damaged_file_is_named_and_the_night_goes_on(tmp_path):
+    world = World(tmp_path, 11, {"a": steps()})
+    name = world.nights(last=5)[1].written[0]
+    (world.store.folder / name).write_text("{")
+    night = world.night(10)
+    assert night.verdict is Verdict.OK and name in night.notes[0]

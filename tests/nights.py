@@ -1,0 +1,117 @@
+"""A real git history whose commits have known rates, measured in no time. All else that a night does is real."""
+
+import itertools
+import math
+import random
+import subprocess
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from io import StringIO
+
+from rich.console import Console
+
+from bot.comparer import Comparer
+from bot.nightly.journal import Journal
+from bot.nightly.night import work
+from bot.plan import Options
+from bot.progress import Progress
+from bot.result import Kind, Machine, Pair, Revision, Status
+from bot.store import Store
+from bot.workspace import read_gate
+from runners.errors import SetupError
+from runners.git import Repository
+from tests import samples
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+BROKEN, WRONG, UNBUILDABLE = "broken", "wrong", "unbuildable"
+
+
+def sample_pair(chance, name):
+    return samples.pair(chance, noise=0.005, blocks=2)
+
+
+def steps(*changes):
+    """A row's rate at each commit, from (commit's number, change of rate from it on)."""
+    return lambda place: math.prod(1 + change for start, change in changes if place >= start)
+
+
+def but(rate, what, *places):
+    return lambda place: what if place in places else rate(place)
+
+
+class World:
+    """`rows` gives each row's rate at a commit's number, or what is the matter with it. A pair takes a second."""
+
+    def __init__(self, root, count, rows, per_day=5, settings="", messages=None, draw=sample_pair, seed=0):
+        self.rows, self.draw, self.chance, self.per_day = rows, draw, random.Random(seed), per_day
+        self.repository, self.now, self.machine, self.runner = Repository(root), START, "Some CPU", 1.0
+        self.store, self.compared = Store(root / ".pacebot"), []
+        text = settings + "".join(f"\n[[row]]\nname = '{name}'" for name in rows)
+        subprocess.run(["git", "init", "--quiet", "--initial-branch=main", root], check=True)
+        self.commits, messages = [], messages or {}
+        for start, end in itertools.pairwise([0, *sorted(messages), count]):  # a message may name earlier commits
+            self._commit(range(start, end), messages, text)
+
+    def _commit(self, places, messages, settings):
+        stream, parent = "", f"from {self.commits[-1]}\n" if self.commits else ""
+        for place in places:
+            words = messages[place](self.commits) if place in messages else f"Change {place}"
+            stream += f"commit refs/heads/main\ncommitter t <t> {self.time_of(place).timestamp():.0f} +0000\n"
+            stream += f"data {len(words)}\n{words}\n{parent}M 644 inline pacebot.toml\n"
+            stream, parent = stream + f"data {len(settings.encode())}\n{settings}\n", ""
+        subprocess.run(["git", "fast-import", "--quiet"], input=stream.encode(), cwd=self.repository.root, check=True)
+        self.commits = self.repository.git("rev-list", "--reverse", "main").split()
+
+    def time_of(self, place):
+        return START + timedelta(days=(place + 0.5) / self.per_day)
+
+    def comparer(self, place, keep=lambda _: None, **options):
+        gate, quiet = read_gate(self.repository, self.commits[place]), Progress(Console(file=StringIO()))
+        made = Comparer(self.repository, Options(**options), quiet, gate, None, keep, lambda: self.now.timestamp())
+        made.measure = self.measure
+        return made
+
+    def night(self, place, **options):
+        self.now = max(self.time_of(place), self.now) + timedelta(hours=1)
+        journal = Journal(self.store, lambda: self.now)
+        return work(self.comparer(place, journal.keep, **options), journal)
+
+    def nights(self, first=0, last=None):
+        return [self.night(place) for place in range(first, (last or len(self.commits) - 1) + 1, self.per_day)]
+
+    def alerts(self):
+        """Each as its row, cause, the number of its bad commit, and state."""
+        return [(each.row, each.cause, self.commits.index(each.bad), each.state) for each in self.store.alerts()]
+
+    def measure(self, sources, options, rule):
+        base, head = (side and self.commits.index(side.commit) for side in (sources.base, sources.head))
+        names, started = options.rows or tuple(self.rows), self.now
+        self.compared.append((base, head, names))
+        rows = []
+        for name in names:
+            old, new = (None if place is None else self.rows[name](place) for place in (base, head))
+            if UNBUILDABLE in (old, new):
+                raise SetupError("The build failed.")
+            row = samples.row(name, count=0, base=_outcome(old), head=_outcome(new), definition="1", threads=1)
+            row = replace(row, reproduce=("pacebot", "compare", "base", "--row", name, "--target", "cpu"))
+            while more := rule(row, len(names)):
+                row = replace(row, pairs=(*row.pairs, *(self._pair(row, old, new) for _ in range(more))))
+            rows.append(row)
+        self.now += timedelta(seconds=1 + sum(len(row.pairs) for row in rows))
+        sides = {"base": sources.base and Revision(sources.base.commit), "head": Revision(sources.head.commit)}
+        kind = Kind.COMPARISON if sources.base else Kind.RECORD
+        return samples.result(*rows, kind=kind, time=started, machine=Machine(self.machine, 2), **sides)
+
+    def _pair(self, row, old, new):
+        pair = self.draw(self.chance, row.name)
+        base, head = (
+            tuple(block / self.runner / (1 if isinstance(rate, str | None) else rate) for block in blocks)
+            for blocks, rate in ((pair.base, old), (pair.head, new))
+        )
+        if row.base.status is not Status.RAN:
+            return Pair(head=head, runs_head=pair.runs_head)
+        return replace(pair, base=base, head=head)
+
+
+def _outcome(rate):
+    return {None: samples.ABSENT, BROKEN: samples.CRASHED, WRONG: samples.side(0.5)}.get(rate, samples.side())
