@@ -18,6 +18,7 @@ jobs:
     permissions:
       actions: read
       contents: read
+      issues: read # open alerts
       pull-requests: write
       statuses: write
     # A job that waits here may be dropped for a newer one, which is harmless: each asks how the run stands now.

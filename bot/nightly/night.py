@@ -41,6 +41,11 @@ class Night:
             return Verdict.FAIL
         return Verdict.OK if any(row.rate_head for result in self.results for row in result.rows) else Verdict.ERROR
 
+    def as_it_stands(self, store: Store) -> "Night":
+        """Once the issues are updated, an alert has its number, or turns out to be accepted."""
+        now = {alert.id: alert for alert in store.alerts()}
+        return replace(self, alerts=tuple(now.get(alert.id, alert) for alert in self.alerts))
+
 
 def measure_night(
     repository: Repository,

@@ -1,0 +1,54 @@
+"""`pacebot nightly`: record the default branch, find what harmed it, and keep an issue for each cause."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bot.commands import flags
+from runners.machine import Target
+
+
+def nightly(
+    commit: Annotated[str | None, typer.Argument(metavar="[COMMIT]", help="Default: the default branch.")] = None,
+    suite: flags.Suite = None,
+    row: flags.Rows = None,
+    target: flags.OnTarget = Target.CPU,
+    device: flags.Device = 0,
+    threads: flags.Threads = 1,
+    batch: flags.Batch = None,
+    budget: flags.Budget = None,
+    shard: flags.OneShard = "1/1",
+    store: flags.Store = None,
+) -> None:
+    """Record the default branch, find the commits that harmed it, and end the alerts that have recovered.
+
+    With GITHUB_TOKEN, GITHUB_REPOSITORY and GITHUB_API_URL, it keeps an issue for each cause.
+    Exits 0, or 1 while an alert is open, or 2 for an error.
+    """
+    from bot import terminal
+    from bot.github.channel import Channel
+    from bot.github.client import Access, Client
+    from bot.github.forge import Forge
+    from bot.nightly.night import measure_night
+    from bot.nightly.tracking import update_issues
+    from bot.nightly.wording import plain_summary
+    from bot.plan import Options
+    from bot.progress import show_progress
+    from bot.store import Store
+    from runners.git import Repository
+
+    seconds, part = flags.parse_budget(budget), flags.parse_shard(shard)
+    options = Options(suite, tuple(row or ()), target, device, threads, batch, seconds, part)
+    has_forge = os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_REPOSITORY")
+    forge = Forge(Client(Access.from_environment(os.environ))) if has_forge else None
+    repository, kept = Repository.find(Path.cwd()), Store.at(Path.cwd(), store)
+    with show_progress() as progress:
+        night = measure_night(repository, kept, options, progress, revision=commit)
+    terminal.show(night.results[0])
+    if forge:
+        update_issues(kept, forge, Channel())
+    night = night.as_it_stands(kept)
+    typer.echo(f"\n{plain_summary(night)}")
+    raise typer.Exit(night.verdict.exit_status)
