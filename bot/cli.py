@@ -17,6 +17,7 @@ from bot.commands.model import model
 from bot.commands.nightly import nightly
 from bot.commands.noise import noise
 from bot.commands.publish import publish
+from bot.commands.push import push
 from bot.commands.record import record
 from bot.commands.report import report
 from bot.commands.rows import rows
@@ -37,7 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, compare, record, nightly, bisect, report, publish, coverage, rows, model, demo, noise):
+for command in (init, compare, record, push, nightly, bisect, report, publish, coverage, rows, model, demo, noise):
     app.command()(command)
 
 

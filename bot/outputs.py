@@ -1,14 +1,15 @@
-"""Where a finished run goes: the terminal, the store, and the files that were asked for."""
+"""Where a finished run goes: the terminal, the store, the data branch, and the files that were asked for."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot import report, resultfile, terminal
+from bot import databranch, report, resultfile, terminal
 from bot.errors import UserError
 from bot.result import Result
 from bot.store import DEFAULT_FOLDER, Store
 from bot.workspace import Sources
+from runners.git import Repository
 
 
 @dataclass(frozen=True)
@@ -16,21 +17,29 @@ class Outputs:
     store: Store
     json: Path | None = None
     markdown: Path | None = None
+    push_from: Repository | None = None
 
     def deliver(self, result: Result) -> None:
-        self.store.save(result)
+        name = self.store.save(result)
         if self.json:
             resultfile.write(result, self.json)
         if self.markdown:
             self.markdown.parent.mkdir(parents=True, exist_ok=True)
             self.markdown.write_text(report.markdown(result), encoding="utf-8")
         terminal.show(result)
+        if self.push_from:
+            databranch.push(self.push_from, self.store, [name])
 
 
-def plan_outputs(sources: Sources, folder: Path | None, json: Path | None, markdown: Path | None = None) -> Outputs:
+def plan_outputs(
+    sources: Sources, folder: Path | None, json: Path | None, markdown: Path | None = None, push: bool = False
+) -> Outputs:
     """Checked now, so that a mistyped path does not cost a whole run."""
     root = sources.repository.root if sources.repository else Path.cwd()
-    outputs = Outputs(Store(folder) if folder else Store(root / DEFAULT_FOLDER, sources.repository), json, markdown)
+    store = Store(folder) if folder else Store(root / DEFAULT_FOLDER, sources.repository)
+    outputs = Outputs(store, json, markdown, sources.repository if push else None)
+    if outputs.push_from:
+        databranch.push_url(outputs.push_from)
     for flag, path in (("--store", outputs.store.folder), ("--json", json), ("--markdown", markdown)):
         if path:
             nearest = next(place for place in (path, *path.absolute().parents) if place.exists())

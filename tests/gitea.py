@@ -70,9 +70,9 @@ class Server:
         answer.raise_for_status()
         return answer.json()["sha1"]
 
-    def create_repository(self, name):
+    def create_repository(self, name, private=False):
         """An empty repository; returns OWNER/NAME."""
-        return self.call("POST", "/user/repos", name=name, default_branch="main")["full_name"]
+        return self.call("POST", "/user/repos", name=name, default_branch="main", private=private)["full_name"]
 
     def push_url(self, repository):
         return f"{self.url.replace('://', f'://{self.owner}:{self.token}@')}/{repository}.git"

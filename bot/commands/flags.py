@@ -29,6 +29,7 @@ Store = Annotated[
     Path | None,
     typer.Option("--store", metavar="DIR", file_okay=False, help="Keep the result here, not in .pacebot/."),
 ]
+Push = Annotated[bool, typer.Option("--push", help="Also add it to the data branch on origin.")]
 Coverage = Annotated[
     Path | None, typer.Option("--coverage", metavar="FILE", help="Add the section from `pacebot coverage --json`.")
 ]

@@ -19,6 +19,7 @@ def record(
     batch: flags.Batch = None,
     json: flags.Json = None,
     store: flags.Store = None,
+    push: flags.Push = False,
 ) -> None:
     """Measure one commit's rates and accuracy, and keep them in the store."""
     from bot.outputs import plan_outputs
@@ -28,7 +29,7 @@ def record(
     from bot.sources import one_commit
 
     sources = one_commit(Path.cwd(), commit)
-    outputs = plan_outputs(sources, store, json)
+    outputs = plan_outputs(sources, store, json, push=push)
     with show_progress() as progress:
         result = run(sources, Options(suite, tuple(row or ()), target, device, threads, batch), progress)
     outputs.deliver(result)
