@@ -11,6 +11,7 @@ import typer
 from bot.commands.bisect import bisect
 from bot.commands.compare import compare
 from bot.commands.coverage import coverage
+from bot.commands.dashboard import dashboard
 from bot.commands.demo import demo
 from bot.commands.init import init
 from bot.commands.model import model
@@ -38,7 +39,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, compare, record, push, nightly, bisect, report, publish, coverage, rows, model, demo, noise):
+for command in (
+    *(init, compare, record, push, nightly, bisect, dashboard),
+    *(report, publish, coverage, rows, model, demo, noise),
+):
     app.command()(command)
 
 

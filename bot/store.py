@@ -27,13 +27,14 @@ from runners.git import Repository
 DEFAULT_FOLDER = Path(".pacebot")
 DATA_BRANCH = "pacebot-data"
 DATA_REF = f"refs/remotes/origin/{DATA_BRANCH}"
-RESULTS, ALERTS, INDEX = "results", "alerts", "index.npz"
+RESULTS, ALERTS, INDEX, DASHBOARD = "results", "alerts", "index.npz", "dashboard"
 NO_COMMIT = "uncommitted"
 IGNORE = f"""# Written by Pacebot, so that git does not see its results.
 /.gitignore
 /.*.partial
 /{INDEX}
 /{ALERTS}/
+/{DASHBOARD}/
 /{RESULTS}/
 """.encode()
 
@@ -77,9 +78,12 @@ class Store:
         """Put a whole file in the folder, where git does not see it."""
         path = self._path(name)
         path.parent.mkdir(parents=True, exist_ok=True)
+        self.hide_from_git()
+        resultfile.write_atomically(path, data)
+
+    def hide_from_git(self) -> None:
         if not (self.folder / ".gitignore").exists():
             resultfile.write_atomically(self.folder / ".gitignore", IGNORE)
-        resultfile.write_atomically(path, data)
 
     def names(self) -> list[str]:
         """Every result and alert, in the folder or on the branch."""

@@ -1,0 +1,165 @@
+"""One series with all that the page says of it: where its points lie in time, and what happened at which."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import Series as Column
+
+from bot.history.alerts import Alert, Harm, State
+from bot.history.changes import Change, Trend, analyse
+from bot.history.levels import Floats
+from bot.history.series import History, Series
+from bot.history.standing import current
+from bot.quoting import log_excerpt
+from bot.result import Accuracy, Kind, Speed
+from bot.store import Store
+
+
+class Method(StrEnum):
+    PAIRED = "paired"
+    UNPAIRED = "unpaired"
+    IMPORTED = "imported"
+
+
+class Move(StrEnum):
+    STEP = "step"
+    DRIFT = "drift"
+    RECOVERY = "recovery"
+
+
+@dataclass(frozen=True)
+class Event:
+    """A change point, or the end of an alert. `before` and `after` are points."""
+
+    move: Move
+    before: int
+    after: int
+    change: float | None
+    alert: Alert | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """`x` is where each point is drawn, in seconds since 1970. `alerts` are those of this series."""
+
+    id: str
+    series: Series
+    trend: Trend
+    x: Floats
+    alerts: tuple[Alert, ...]
+    is_current: bool
+
+    @cached_property
+    def methods(self) -> NDArray[np.str_]:
+        is_imported = self.series.points["kind"] == Kind.IMPORTED
+        return np.select([is_imported, self.trend.paired], [Method.IMPORTED, Method.PAIRED], Method.UNPAIRED)
+
+    @cached_property
+    def is_broken(self) -> NDArray[np.bool_]:
+        """An error with a rate is the base's."""
+        return (self.series.points["speed"] == Speed.ERROR).to_numpy() & ~np.isfinite(self.trend.level)
+
+    @cached_property
+    def latest(self) -> int | None:
+        """The last point that has a rate or is broken."""
+        places = np.flatnonzero(self.is_broken | np.isfinite(self.trend.level))
+        return int(places[-1]) if len(places) else None
+
+    @cached_property
+    def last_check(self) -> int | None:
+        places = np.flatnonzero(self.series.points["accuracy"] != Accuracy.UNCHECKED)
+        return int(places[-1]) if len(places) else None
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        events = dict(enumerate(_moves(self.trend.changes, self.series.threshold)))
+        for alert in self.alerts:
+            if alert.state is State.RECOVERED and (end := self.place(alert.ended)) is not None:
+                start = self.place(alert.bad) or 0
+                gains = [key for key, each in events.items() if start < each.after <= end and (each.change or 0) > 0]
+                if gains and alert.harm is Harm.SLOWER:
+                    events[gains[-1]] = replace(events[gains[-1]], move=Move.RECOVERY, alert=alert)
+                else:
+                    events[len(events)] = Event(Move.RECOVERY, end, end, None, alert)
+        return tuple(sorted(events.values(), key=lambda event: event.after))
+
+    def share(self, method: Method) -> float:
+        """Of the points that have a rate."""
+        methods = self.methods[np.isfinite(self.trend.level)]
+        return float(np.mean(methods == method)) if len(methods) else 0
+
+    def place(self, commit: str | None) -> int | None:
+        places = np.flatnonzero(self.series.points["commit"] == commit)
+        return int(places[0]) if len(places) else None
+
+    def commit(self, place: int) -> str:
+        return self.series.points["commit"].iloc[place]
+
+    def date(self, place: int) -> datetime:
+        return datetime.fromtimestamp(self.x[place], UTC)
+
+
+def charts_of(history: History) -> list[Chart]:
+    dates = {commit: facts.time.timestamp() for commit, facts in history.commits.items()}
+    homes = {alert.id: _home(alert, history.series) for alert in history.alerts}
+    counting = set(current(history.series))
+    charts, seen = [], Counter[tuple[str, str, str]]()
+    for series in history.series:
+        key = (series.row, series.target, series.machine)
+        seen[key] += 1  # a row that was redefined has several series
+        name = hashlib.sha256(ascii((key, seen[key])).encode()).hexdigest()[:10]
+        alerts = tuple(alert for alert in history.alerts if homes[alert.id] is series)
+        x = _positions(series, dates)
+        charts.append(Chart(f"chart-{name}", series, analyse(series), x, alerts, series in counting))
+    return charts
+
+
+def breakage(chart: Chart, store: Store) -> tuple[int, list[str]] | None:
+    """The last broken point, and the lines of what it said. Only its result has those."""
+    if not chart.is_broken.any():
+        return None
+    place, series = int(np.flatnonzero(chart.is_broken)[-1]), chart.series
+    rows = store.read(series.points["file"].iloc[place]).rows
+    message = next(row.head.message for row in rows if (row.name, row.target) == (series.row, series.target))
+    return (place, log_excerpt(message).splitlines()) if message else None
+
+
+def seconds(times: Column) -> Floats:
+    return times.to_numpy("datetime64[s]").astype(float)
+
+
+def _home(alert: Alert, all_series: tuple[Series, ...]) -> Series | None:
+    """Of the row's series on that machine, the one that has the alert's commit, or else the newest."""
+    key = (alert.row, alert.target, alert.machine)
+    own = [series for series in reversed(all_series) if (series.row, series.target, series.machine) == key]
+    if len(own) > 1:
+        own.sort(key=lambda series: not series.points["commit"].eq(alert.bad).any())
+    return own[0] if own else None
+
+
+def _positions(series: Series, dates: Mapping[str, float]) -> Floats:
+    """A commit lies at its date, however late it was measured; its further runs follow until the next commit's."""
+    commits, ran = series.points["commit"], seconds(series.points["time"])
+    made = np.maximum.accumulate(np.fmin([dates.get(commit, np.nan) for commit in commits.tolist()], ran))
+    is_first = (commits != commits.shift()).to_numpy()
+    next_commit = np.minimum.accumulate(np.where(is_first, made, np.inf)[::-1])[::-1]
+    return np.maximum.accumulate(np.where(is_first, made, np.clip(ran, made, next_commit)))
+
+
+def _moves(changes: tuple[Change, ...], threshold: float) -> Iterator[Event]:
+    """A gain that undoes the latest losses is a recovery."""
+    lost: list[float] = []
+    for each in changes:
+        move = Move.DRIFT if each.is_drift else Move.STEP
+        if each.change < 0:
+            lost.append(1 + each.change)
+        elif any(abs(np.prod(lost[start:]) * (1 + each.change) - 1) <= threshold for start in range(len(lost))):
+            move, lost = Move.RECOVERY, []
+        yield Event(move, each.before, each.after, each.change)

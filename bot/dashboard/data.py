@@ -1,0 +1,87 @@
+"""What the page's scripts read. Every point is kept, since it is the browser that knows how many fit."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pandas import Index, concat, factorize
+
+from bot.dashboard.chart import Chart, seconds
+from bot.history.alerts import State
+from bot.history.series import CommitFacts
+from bot.quoting import printable
+from bot.result import Accuracy
+
+DAY = 86_400
+# The worst last: a cell of the grid shows the worst of its runs.
+SEVERITY = (Accuracy.UNCHECKED, Accuracy.PASSED, Accuracy.KNOWN_FAILURE, Accuracy.ERROR, Accuracy.FAILED)
+
+
+def script(value: object) -> str:
+    """A page that is opened from disk may load a script, but no other file. A string parses faster than a literal."""
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return f"document.currentScript.data = JSON.parse({json.dumps(text)});\n"
+
+
+def all_commits(charts: Sequence[Chart]) -> Index:
+    """A point names its commits by their places in this list, which all rows share."""
+    columns = [chart.series.points[side] for chart in charts for side in ("commit", "base")]
+    return Index(concat(columns).unique() if columns else [])
+
+
+def commit_list(commits: Index, facts: Mapping[str, CommitFacts]) -> list[tuple[str, str]]:
+    return [(printable(each), printable(facts[each].title) if each in facts else "") for each in commits]
+
+
+def points(chart: Chart, commits: Index) -> dict[str, Any]:
+    """Columns with an entry for each point. Those under `words` are a list of words, and each point's place in it."""
+    table, trend = chart.series.points, chart.trend
+    rates = {"level": trend.level, "low": trend.low, "high": trend.high, "rate": table["rate"]}
+    words = {
+        "method": chart.methods,
+        "speed": np.where(chart.is_broken, "broken", table["speed"].to_numpy(str)),
+        "accuracy": table["accuracy"].to_numpy(str),
+    }
+    marked = [alert for alert in chart.alerts if alert.state is not State.RECOVERED]
+    return {
+        "x": chart.x.astype(int).tolist(),
+        "time": seconds(table["time"]).astype(int).tolist(),
+        **{side: commits.get_indexer(table[side]).tolist() for side in ("commit", "base")},
+        **{name: _rounded(values, 6) for name, values in rates.items()},
+        **{name: _rounded(table[name], 3) for name in ("error", "tolerance")},
+        "change": _listed(table["change"].to_numpy(float).round(4)),
+        "words": {name: [each.tolist() for each in reversed(factorize(column))] for name, column in words.items()},
+        "threshold": chart.series.threshold,
+        "events": [
+            {"move": event.move, "before": event.before, "after": event.after, "change": event.change}
+            for event in chart.events
+        ],
+        "alerts": [
+            {"state": alert.state, "at": place} for alert in marked if (place := chart.place(alert.bad)) is not None
+        ],
+    }
+
+
+def accuracy_by_day(charts: Sequence[Chart]) -> dict[str, Any]:
+    """The days that have results, and for each chart a digit for each day: the worst of that day, in `states`."""
+    days = np.unique(np.concatenate([chart.x // DAY for chart in charts])) if charts else np.zeros(0)
+    rows = {}
+    for chart in charts:
+        worst = np.zeros(len(days), np.uint8)
+        severity = Index(SEVERITY).get_indexer(chart.series.points["accuracy"])
+        np.maximum.at(worst, np.searchsorted(days, chart.x // DAY), severity.astype(np.uint8))
+        rows[chart.id] = (worst + ord("0")).tobytes().decode()
+    return {"states": SEVERITY, "days": days.astype(int).tolist(), "rows": rows}
+
+
+def _rounded(column: Any, digits: int) -> list[float | None]:
+    """The smallest keeps this many digits, and all keep two decimals."""
+    values = np.asarray(column, float)
+    smallest = values[values > 0].min(initial=10.0**digits)
+    return _listed(values.round(np.clip(digits - 1 - math.floor(math.log10(smallest)), 2, 30)))
+
+
+def _listed(values: np.ndarray) -> list[float | None]:
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()

@@ -1,0 +1,118 @@
+"""What changed lately, with one entry for each cause, however many rows it touched."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from bot.dashboard.chart import Chart, Event, Move
+from bot.history.alerts import Alert, Harm, State
+from bot.history.standing import failure, unconfirmed_losses
+
+MOST_EVENTS = 40
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Affected:
+    """An alert, with the chart that shows it if the store has one."""
+
+    alert: Alert
+    chart: Chart | None
+
+    @property
+    def change(self) -> float | None:
+        return self.alert.rate_change
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What a chart shows. With a `harm` it still holds, and no alert covers it."""
+
+    chart: Chart
+    event: Event
+    harm: Harm | None = None
+
+    @property
+    def change(self) -> float | None:
+        return self.event.change
+
+    @property
+    def span(self) -> tuple[str, str]:
+        return self.chart.commit(self.event.before), self.chart.commit(self.event.after)
+
+    @property
+    def cause(self) -> Hashable:
+        """Results that name no commit are told apart by their time."""
+        where = self.span[1] or self.chart.x[self.event.after]
+        return self.harm, self.event.move, (self.change or 0) > 0, self.span[0], where
+
+
+@dataclass(frozen=True)
+class News:
+    """Each list is of causes, and each cause lists its rows, the worst first."""
+
+    open: list[list[Affected]]
+    unconfirmed: list[list[Sighting]]
+    accepted: list[list[Affected]]
+    recent: list[list[Sighting]]
+
+    @cached_property
+    def open_charts(self) -> list[Chart]:
+        return [each.chart for cause in self.open for each in cause if each.chart]
+
+    @cached_property
+    def unconfirmed_charts(self) -> list[Chart]:
+        return [each.chart for cause in self.unconfirmed for each in cause]
+
+
+def news_of(charts: Sequence[Chart], alerts: Sequence[Alert]) -> News:
+    shown_in = {alert.id: chart for chart in charts for alert in chart.alerts}
+
+    def alerted(state: State) -> list[list[Affected]]:
+        rows = [Affected(alert, shown_in.get(alert.id)) for alert in alerts if alert.state is state]
+        causes = _grouped(sorted(rows, key=_loss), lambda each: _cause(each.alert))
+        return sorted(causes, key=lambda cause: min(each.alert.opened for each in cause), reverse=True)
+
+    events = [Sighting(chart, event) for chart in charts for event in chart.events]
+    recent = _grouped(sorted(events, key=lambda each: -abs(each.change or 0)), lambda each: each.cause)
+    return News(
+        open=alerted(State.OPEN),
+        unconfirmed=_grouped(sorted(_unconfirmed(charts, alerts), key=_loss), lambda each: each.cause),
+        accepted=alerted(State.ACCEPTED),
+        recent=sorted(recent, key=lambda cause: -cause[0].chart.x[cause[0].event.after])[:MOST_EVENTS],
+    )
+
+
+def _unconfirmed(charts: Sequence[Chart], alerts: Sequence[Alert]) -> Iterator[Sighting]:
+    """A row that has always failed is no news."""
+    losses = unconfirmed_losses({chart.series: chart.trend for chart in charts}, alerts)
+    for chart in (chart for chart in charts if chart.is_current):
+        if loss := losses.get(chart.series):
+            move = Move.DRIFT if loss.is_drift else Move.STEP
+            yield Sighting(chart, Event(move, loss.before, loss.after, loss.change), Harm.SLOWER)
+        if found := failure(chart.series):
+            harm = Harm.WRONG if found.is_wrong else Harm.BROKEN
+            sound = np.flatnonzero(np.isfinite(chart.trend.level[: found.first]))
+            if len(sound) and all(each.harm is not harm or each.state is State.RECOVERED for each in chart.alerts):
+                yield Sighting(chart, Event(Move.STEP, int(sound[-1]), found.first, None), harm)
+
+
+def _cause(alert: Alert) -> Hashable:
+    return alert.group or (alert.good, alert.bad), alert.issue, alert.accepted_by, alert.reason
+
+
+def _loss(each: Affected | Sighting) -> float:
+    """A row that is wrong or broken comes before any that is slower."""
+    return -1 if each.change is None else each.change
+
+
+def _grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return list(groups.values())

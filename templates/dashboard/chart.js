@@ -1,0 +1,121 @@
+// A row's card: loading its points, drawing them, and reading them with a pointer or the keyboard.
+
+const loads = new Map();
+
+/** Runs a script of the site once, and gives what it left as its `data`. */
+function load(src) {
+  const start = (resolve, reject) => {
+    const script = element("script", { src, onload: () => resolve(script.data), onerror: reject });
+    document.head.append(script);
+  };
+  if (!loads.has(src)) loads.set(src, new Promise(start));
+  return loads.get(src);
+}
+
+const LEAST_DRAG_PIXELS = 8;
+
+class Chart {
+  constructor(card) {
+    this.card = card;
+    for (const part of ["plot", "canvas", "cursor", "brush", "message", "readout"]) this[part] = card.querySelector(`.${part}`);
+    this.places = [];
+    const listeners = { keydown: this.press, pointerdown: this.grab, pointermove: this.move, pointerup: this.release, pointerleave: this.leave };
+    for (const [name, listener] of Object.entries(listeners)) {
+      this.plot.addEventListener(name, (event) => this.marks && listener.call(this, event));
+    }
+  }
+
+  async load() {
+    const [{ words, ...columns }, commits] = await Promise.all([load(this.card.dataset.points), load(site.commits), load(site.library)]);
+    for (const [name, [list, codes]] of Object.entries(words)) columns[name] = codes.map((code) => list[code]);
+    [this.points, this.commits] = [columns, commits];
+  }
+
+  async draw(filters) {
+    this.marks = null;
+    this.places = visiblePlaces(this.points, filters);
+    this.message.textContent = this.places.length ? "" : "No rate was measured in this time.";
+    this.canvas.style.visibility = this.places.length ? "" : "hidden";
+    if (this.places.length) {
+      const style = getComputedStyle(this.plot);
+      const colour = (name) => style.getPropertyValue(`--${name}`).trim();
+      const marks = marksOf(this.points, this.places, filters, Math.max(this.plot.clientWidth - 60, 100), colour);
+      this.figure ??= new Figure(this.canvas);
+      await this.figure.draw(marks, colour, style.fontFamily);
+      this.marks = marks;
+    }
+    this.select(this.places.includes(this.selected) ? this.selected : this.places.at(-1));
+  }
+
+  grab(event) {
+    if (event.button !== 0) return;
+    this.select(this.nearest(event));
+    if (event.pointerType !== "mouse") return; // a finger scrolls the page
+    this.grabbed = event.offsetX;
+    this.plot.setPointerCapture(event.pointerId);
+  }
+
+  move(event) {
+    this.show(this.nearest(event));
+    const width = Math.abs(event.offsetX - this.grabbed);
+    this.brush.hidden = !(width >= LEAST_DRAG_PIXELS);
+    Object.assign(this.brush.style, { left: `${Math.min(event.offsetX, this.grabbed)}px`, width: `${width}px` });
+  }
+
+  release({ offsetX }) {
+    const ends = [Math.min(offsetX, this.grabbed), Math.max(offsetX, this.grabbed)];
+    this.leave();
+    if (ends[1] - ends[0] >= LEAST_DRAG_PIXELS) zoomTo(...ends.map((left) => this.figure.timeAt(left)));
+  }
+
+  leave() {
+    this.grabbed = undefined;
+    this.brush.hidden = true;
+    this.show(this.selected);
+  }
+
+  /** Of the points that are drawn. */
+  nearest({ offsetX, offsetY }) {
+    const { line, dots, words } = this.marks.tables;
+    const drawn = [...line, ...dots, ...words].filter(({ at, y }) => at !== undefined && !Number.isNaN(y));
+    const distances = drawn.map(({ x, y }) => this.figure.place(x, y)).map(([left, top]) => Math.hypot(left - offsetX, (top - offsetY) / 4));
+    return drawn[lowest([...drawn.keys()], distances)].at;
+  }
+
+  press(event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const stops = event.shiftKey ? this.marked() : this.places;
+    const next = {
+      ArrowLeft: () => stops.findLast((at) => at < this.selected),
+      ArrowRight: () => stops.find((at) => at > this.selected),
+      Home: () => this.places[0],
+      End: () => this.places.at(-1),
+    }[event.key];
+    if (!next) return;
+    event.preventDefault();
+    this.select(next() ?? this.selected);
+  }
+
+  /** Change points, alerts, and the first of each run of broken or wrong results. */
+  marked() {
+    const { points } = this;
+    const marked = new Set([...points.events.map(({ after }) => after), ...points.alerts.map(({ at }) => at)]);
+    const starts = (test, at, index) => test(points, at) && !test(points, this.places[index - 1]);
+    return this.places.filter((at, index) => marked.has(at) || starts(isBroken, at, index) || starts(isWrong, at, index));
+  }
+
+  select(at) {
+    this.selected = at;
+    this.show(at);
+    const value = { max: Math.max(this.places.length - 1, 0), now: Math.max(this.places.indexOf(at), 0), text: this.readout.textContent || this.message.textContent };
+    for (const [name, each] of Object.entries(value)) this.plot.setAttribute(`aria-value${name}`, each);
+  }
+
+  show(at) {
+    this.cursor.hidden = at === undefined;
+    this.readout.replaceChildren(...(at === undefined ? [] : describe(this.points, this.commits, at)));
+    if (at === undefined) return;
+    const [left, top] = this.figure.place(this.points.x[at], this.points.level[at] ?? this.marks.brokenY);
+    Object.assign(this.cursor.style, { left: `${left}px`, top: `${top}px` });
+  }
+}

@@ -1,0 +1,96 @@
+// What a chart shows of a row's points in some stretch of time: its ranges, and a table for each kind of mark.
+
+const MARKERS = { paired: "circle", unpaired: "circle", imported: "diamond" };
+const MARK_PIXELS = 12;
+const LABEL_PIXELS = 72;
+const TOP = 0.9; // of the plot's height; the labels of change points are above
+const FAULT_HEIGHT = { broken: 0.84, wrong: 0.06 }; // a broken run is marked at the top, so that it is not taken for a low rate
+
+const isWrong = (points, at) => ["failed", "known_failure"].includes(points.accuracy[at]);
+const isBroken = (points, at) => points.speed[at] === "broken";
+
+/** The points within the filters' time that can be drawn. */
+function visiblePlaces(points, { start, end }) {
+  const isWithin = (x) => x >= (start ?? -Infinity) && x <= (end ?? Infinity);
+  return [...points.x.keys()].filter((at) => isWithin(points.x[at]) && (points.level[at] !== null || isBroken(points, at)));
+}
+
+function timeRange({ x }, places, { start, end }) {
+  const [first, last] = [start ?? x[places[0]], end ?? x[places.at(-1)]];
+  const room = last > first ? Math.max((last - first) * 0.03, 1) : 3 * DAY;
+  return [first - room, last + room];
+}
+
+/** Never narrower than the threshold on both sides, so that noise looks like noise. A wild interval is cut off. */
+function rateRange({ level, low, high, threshold }, rated, hasWrong) {
+  if (!rated.length) return [0, 1];
+  const [least, most] = [level[lowest(rated, level)], level[highest(rated, level)]];
+  const middle = (least + most) / 2;
+  const reach = middle * Math.min(Math.max(1.5 * threshold, 0.01), 0.5);
+  const bottom = Math.min(Math.max(low[lowest(rated, low)] ?? least, least * 0.8), middle - reach);
+  const top = Math.max(Math.min(high[highest(rated, high)] ?? most, most * 1.25), middle + reach);
+  return [Math.max(bottom - (top - bottom) * (hasWrong ? 0.2 : 0.08), 0), top + (top - bottom) * 0.18];
+}
+
+/** Where labels would overlap, the largest change keeps its own. None runs off the plot. */
+function labelled(events, x, [start, end], pixels) {
+  const apart = (LABEL_PIXELS / pixels) * (end - start);
+  const labels = [];
+  for (const event of [...events].sort((a, b) => Math.abs(b.change) - Math.abs(a.change))) {
+    const centre = Math.min(Math.max(x[event.after], start + apart / 2), end - apart / 2);
+    if (labels.every((other) => Math.abs(other.centre - centre) >= apart)) labels.push({ event, centre });
+  }
+  return labels;
+}
+
+/** `colour` gives a colour of the style sheet by its name. A mark with `at` stands for that point. */
+function marksOf(points, places, filters, pixels, colour) {
+  const { x, level, low, high, method } = points;
+  const rated = places.filter((at) => level[at] !== null);
+  const times = timeRange(points, places, filters);
+  const few = (test) => stretches(places.filter((at) => test(points, at)), x, times, pixels / MARK_PIXELS).map((some) => some[0]);
+  const [broken, wrong] = [few(isBroken), few(isWrong)];
+  const rates = rateRange(points, rated, wrong.length > 0);
+  const height = (share) => rates[0] + share * (rates[1] - rates[0]);
+  const events = points.events.filter(({ after }) => after >= places[0] && after <= places.at(-1));
+  const kept = new Set(points.events.flatMap(({ before, after }) => [before, after]));
+  const tone = (event, suffix = "") => colour(`${event.change < 0 ? "bad" : "good"}${suffix}`);
+  const upright = { y0: rates[0], y1: height(TOP) };
+  const halfMark = ((MARK_PIXELS / 2) * (times[1] - times[0])) / pixels;
+
+  // Paired and plain rates are not one line, so it follows the commoner kind. It stops at a broken run.
+  const paired = rated.filter((at) => method[at] === "paired");
+  const isPaired = 2 * paired.length >= rated.length;
+  const joined = isPaired ? paired : rated.filter((at) => method[at] !== "paired");
+  const line = [...thin(joined, points, times, pixels / 2, kept), ...broken].sort((a, b) => a - b);
+
+  const dots = [];
+  const bars = [];
+  for (const [name, marker] of Object.entries(MARKERS)) {
+    const own = rated.filter((at) => method[at] === name);
+    const isOnLine = (name === "paired") === isPaired;
+    const isCrowded = own.length > pixels / 5;
+    const color = colour(name === "paired" ? "paired" : "plain");
+    const look = { marker, color, fill: name === "paired" ? color : colour("surface"), size: { paired: 3.5, unpaired: 6, imported: 10 }[name] };
+    for (const at of isOnLine && isCrowded ? own.filter((each) => kept.has(each)) : thin(own, points, times, pixels / MARK_PIXELS, kept)) {
+      dots.push({ at, x: x[at], y: level[at], ...look });
+      const hasNoBand = isOnLine ? x[joined[0]] === x[joined.at(-1)] : !isCrowded;
+      if (hasNoBand) bars.push({ x: x[at], y0: low[at] ?? level[at], y1: high[at] ?? level[at], color });
+    }
+  }
+
+  const fault = (text, share) => (at) => ({ at, x: x[at], y: height(share), text, color: colour("bad") });
+  const label = ({ event, centre }) => ({ x: centre, y: height((1 + TOP) / 2), text: eventLabel(event), color: tone(event) });
+  const tables = {
+    shades: [
+      ...events.filter(({ move }) => move === "drift").map((event) => ({ x: x[event.before], end: x[event.after], ...upright, color: tone(event, "-wash") })),
+      ...broken.map((at) => ({ x: x[at] - halfMark, end: x[at] + halfMark, ...upright, color: colour("grid") })),
+    ],
+    band: envelope(joined, points, times, pixels / 3),
+    rules: [...events.map((event) => ({ x: x[event.after], ...upright, color: tone(event) })), ...bars],
+    line: line.map((at) => ({ at, x: x[at], y: level[at] ?? NaN })),
+    dots,
+    words: [...broken.map(fault("✕", FAULT_HEIGHT.broken)), ...wrong.map(fault("≠", FAULT_HEIGHT.wrong)), ...labelled(events, x, times, pixels).map(label)],
+  };
+  return { times, rates, tables, isPaired, hasRates: rated.length > 0, brokenY: height(FAULT_HEIGHT.broken) };
+}

@@ -1,0 +1,76 @@
+// Draws what is in view and out of date, one thing in each task, so that the page stays quick however long it is.
+
+const GONE = "This could not be loaded. The site may have been built again since: reload the page.";
+
+const charts = [...document.querySelectorAll(".card")].map((card) => new Chart(card));
+const views = new Map([...charts, ...[...document.querySelectorAll(".grid")].map((table) => new Grid(table))].map((view) => [view.card, view]));
+const inView = new Set();
+const drawnFor = new Map();
+const dark = matchMedia("(prefers-color-scheme: dark)");
+let filters;
+let isDrawing = false;
+
+const circumstances = () => [filters.start, filters.end, dark.matches, document.body.clientWidth].join();
+
+function nextToDraw() {
+  const due = [...inView].filter((view) => !view.card.hidden && drawnFor.get(view) !== circumstances());
+  const isOnScreen = ({ card }) => card.getBoundingClientRect().bottom > 0 && card.getBoundingClientRect().top < innerHeight;
+  return due.find(isOnScreen) ?? due[0];
+}
+
+async function drawDue() {
+  for (const view of views.values()) view.card.ariaBusy = drawnFor.get(view) !== circumstances();
+  if (isDrawing) return;
+  isDrawing = true;
+  try {
+    for (let view; (view = nextToDraw()); ) {
+      view.loaded ??= view.load().then(() => true, () => false);
+      const isLoaded = await view.loaded;
+      await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+      if (view.card.hidden) continue;
+      drawnFor.set(view, circumstances());
+      if (isLoaded) await view.draw(filters);
+      else view.message.textContent = GONE;
+      view.card.ariaBusy = drawnFor.get(view) !== circumstances();
+    }
+  } finally {
+    isDrawing = false;
+  }
+}
+
+function applyFilters() {
+  filters = readFilters();
+  showFilters(filters);
+  for (const { card } of charts) card.hidden = !matches(filters, card.dataset);
+  for (const row of document.querySelectorAll("[data-chart]")) row.hidden = document.getElementById(row.dataset.chart).hidden;
+  const shown = charts.filter(({ card }) => !card.hidden).length;
+  form.querySelector("output").textContent = shown ? `${shown} of ${charts.length}` : "Nothing matches";
+  drawDue();
+}
+
+function warnIfStale() {
+  const banner = document.getElementById("stale");
+  const age = Date.now() / 1000 - banner.dataset.lastRun;
+  banner.querySelector("span").textContent = Math.floor(age / DAY).toLocaleString("en-US");
+  banner.hidden = age <= banner.dataset.limit;
+}
+
+const watcher = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) inView[isIntersecting ? "add" : "delete"](views.get(target));
+    drawDue();
+  },
+  { rootMargin: "400px" },
+);
+
+warnIfStale();
+applyFilters();
+for (const card of views.keys()) watcher.observe(card);
+for (const name of ["filtered", "popstate"]) addEventListener(name, applyFilters);
+addEventListener("resize", drawDue);
+dark.addEventListener("change", drawDue);
+document.addEventListener("visibilitychange", warnIfStale);
+document.addEventListener("click", ({ target }) => {
+  const link = target.closest("a[href^='#chart-']");
+  if (link && document.querySelector(link.hash).hidden) resetFilters();
+});

@@ -1,0 +1,68 @@
+// Numbers, dates and sentences. Users' text enters the page only as text nodes, and never reaches the chart library.
+
+const DAY = 86400;
+const site = document.currentScript.dataset;
+
+const dayFormat = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeZone: "UTC" });
+const dayText = (seconds) => dayFormat.format(seconds * 1000);
+const isoDay = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 10);
+const timeText = (seconds) => `${dayText(seconds)}, ${new Date(seconds * 1000).toISOString().slice(11, 16)}`;
+
+const rateFormat = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const rateText = (rate) => (rate >= 10 ? rateFormat.format(rate) : rate.toPrecision(4));
+const changeText = (share, digits = 2) => `${share < 0 ? "" : "+"}${(share * 100).toFixed(digits)}%`;
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function commitLink(commit) {
+  if (!/^([0-9a-f]{40}|[0-9a-f]{64})$/.test(commit)) return element("code", {}, commit);
+  const short = element("code", {}, commit.slice(0, 7));
+  return site.forge ? element("a", { href: `${site.forge}/commit/${commit}` }, short) : short;
+}
+
+function eventLabel({ move, change }) {
+  if (move === "recovery") return change === null ? "✓" : `✓ ${changeText(change, 1)}`;
+  const [down, up] = move === "drift" ? ["↘\ufe0e", "↗\ufe0e"] : ["▼", "▲"];
+  return `${change < 0 ? down : up} ${changeText(change, 1)}`;
+}
+
+/** Two lines about one point: what was measured, and of which commit. */
+function describe(points, commits, at) {
+  const [commit, title] = commits[points.commit[at]];
+  const [base] = commits[points.base[at]];
+  const quiet = (...parts) => element("span", { className: "quiet" }, ...parts);
+  const tag = (kind, words) => element("span", { className: `tag ${kind}` }, words);
+  const [level, rate, change, error, limit] = ["level", "rate", "change", "error", "tolerance"].map((name) => points[name][at]);
+
+  const measured = [];
+  if (level === null) {
+    measured.push(element("b", { className: "bad" }, "✕ broken"), quiet("it did not run, so it has no rate"));
+  } else {
+    measured.push(element("b", {}, `${rateText(level)}/s`));
+    if (points.low[at] !== null && points.high[at] !== null) {
+      measured.push(quiet(`(${rateText(points.low[at])} to ${rateText(points.high[at])})`));
+    }
+    if (change !== null && base) measured.push(element("span", {}, `${changeText(change)} against `, commitLink(base)));
+    if (rateText(rate) !== rateText(level)) measured.push(quiet(`${rateText(rate)}/s on that runner`));
+    if (points.method[at] !== "paired") measured.push(tag("", points.method[at]));
+  }
+  if (isWrong(points, at)) {
+    const size = error === null || limit === null ? "" : `: error ${error.toExponential(2)}, limit ${limit.toExponential(2)}`;
+    measured.push(tag("bad", `${points.accuracy[at] === "failed" ? "wrong" : "known failure"}${size}`));
+  }
+  for (const event of points.events.filter((event) => event.after === at)) {
+    measured.push(tag(event.change < 0 ? "bad" : "good", `${eventLabel(event)} ${event.move}`));
+  }
+  for (const { state } of points.alerts.filter((alert) => alert.at === at)) {
+    measured.push(state === "open" ? tag("bad", "open alert") : tag("", "accepted loss"));
+  }
+
+  const source = [quiet(`Run of ${timeText(points.time[at])}`)];
+  if (commit) source.push(commitLink(commit), element("bdi", { title }, title));
+  const line = (className, parts) => element("p", { className }, ...parts.flatMap((part) => [part, " "]));
+  return [line("measured", measured), line("source", source), " "];
+}
