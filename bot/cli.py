@@ -13,6 +13,7 @@ from bot.commands.compare import compare
 from bot.commands.coverage import coverage
 from bot.commands.dashboard import dashboard
 from bot.commands.demo import demo
+from bot.commands.importing import import_
 from bot.commands.init import init
 from bot.commands.model import model
 from bot.commands.nightly import nightly
@@ -44,6 +45,7 @@ for command in (
     *(report, publish, coverage, rows, model, demo, noise),
 ):
     app.command()(command)
+app.command("import")(import_)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:

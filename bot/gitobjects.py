@@ -28,6 +28,15 @@ def known_commits(repository: Repository, commits: Iterable[str]) -> set[str]:
     return {words[0] for words in map(str.split, answers.splitlines()) if words[1] == "commit"}
 
 
+def full_names(repository: Repository, prefixes: Iterable[str]) -> dict[str, str]:
+    """The full SHA for each of these hexadecimal prefixes that names exactly one commit."""
+    asked = sorted(prefixes)
+    with _cat_file(repository, "--batch-check") as git:
+        answers = git.communicate("".join(f"{prefix}^{{commit}}\n" for prefix in asked).encode())[0].decode()
+    found = zip(asked, map(str.split, answers.splitlines()), strict=False)
+    return {prefix: words[0] for prefix, words in found if words[1] == "commit" and words[0].startswith(prefix)}
+
+
 class ObjectReader:
     """Reads the first `limit` bytes of one blob after another through one process, started when first needed."""
 

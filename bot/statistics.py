@@ -116,6 +116,11 @@ def _look(medians: Sequence[float], totals: Sequence[float], threshold: float, r
     return Decision(Speed.SAME if _inside(steady, threshold) else Speed.UNSURE, count, steady)
 
 
+def speed_of(found: Estimate, threshold: float, risk: float) -> Speed:
+    """The answer of a single look."""
+    return _direction(found, threshold, risk) or (Speed.SAME if _inside(found, threshold) else Speed.UNSURE)
+
+
 def _direction(found: Estimate, threshold: float, risk: float) -> Speed | None:
     """Slower or faster, if the mean is beyond the threshold and a one-sided t-test tells it from zero."""
     low, high = found.bounds(risk)
@@ -149,5 +154,5 @@ def geometric_mean(rows: Sequence[Sequence[Pair]], threshold: float) -> Geometri
     spread = sum(row.standard_error**4 / row.freedom for row in each)
     freedom = variance**2 / spread if spread else first - 1
     together = Estimate(fmean(row.mean for row in each), math.sqrt(variance) / len(each), freedom)
-    speed = _direction(together, threshold, EIGHTH) or (Speed.SAME if _inside(together, threshold) else Speed.UNSURE)
+    speed = speed_of(together, threshold, EIGHTH)
     return GeometricMean(len(each), together.change, together.interval, threshold, speed)

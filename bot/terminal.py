@@ -8,7 +8,7 @@ from rich.text import Text
 from bot import figures, rendering
 from bot.merge import alone
 from bot.quoting import printable
-from bot.result import Accuracy, Kind, Result, Revision, Speed, Verdict
+from bot.result import Accuracy, Result, Revision, Speed, Verdict
 from bot.story import Line, Story, tell
 
 UNWRAPPED_WIDTH = 1000  # for a log or a pipe, where a row should stay on one line
@@ -38,7 +38,7 @@ def show(result: Result, console: Console | None = None) -> None:
 
 
 def _table(story: Story) -> Table:
-    compared = story.table.kind is Kind.COMPARISON
+    compared = story.table.has_two_sides
     rates = [f"Rate new\n{_name(story.table.head)}", f"Rate old\n{_name(story.table.base)}", "Diff"]
     numbers = [Column(title, justify="right", no_wrap=True) for title in ["Batch", *(rates if compared else ["Rate"])]]
     table = Table(

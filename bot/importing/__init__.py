@@ -1,0 +1,1 @@
+"""`pacebot import`: other tools' files, to entries, to results in the store."""

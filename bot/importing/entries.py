@@ -1,0 +1,84 @@
+"""What every format is read into."""
+
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+from bot import statistics
+from bot.errors import UserError
+from bot.result import Outcome, Revision, Row, Speed, Status
+
+RATE_DIGITS = 12  # so that 1.5 ms and 0.0015 s give one rate
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What the lines of one run share. A pull request's table has a `base`, even if it does not name it."""
+
+    time: datetime | None
+    head: Revision
+    machine: str
+    base: Revision | None = None
+    pull: int | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    occasion: Occasion
+    row: Row
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A file's tables, and an account of all else that it holds."""
+
+    tables: tuple[tuple[Entry, ...], ...]
+    other_lines: tuple[int, ...] = ()
+    other_columns: tuple[str, ...] = ()
+    other_sheets: tuple[str, ...] = ()
+    empty_cells: int = 0
+    aggregates: int = 0
+
+
+@dataclass(frozen=True)
+class Value:
+    """One side of a line: its rate, or what became of it."""
+
+    rate: float | None
+    outcome: Outcome
+
+
+def value(rate: float, written: str) -> Value:
+    """A rate of 0, NaN or infinity is an error, which keeps what was `written`."""
+    if rate and statistics.usable([1 / rate]):
+        return Value(float(f"{rate:.{RATE_DIGITS}g}"), Outcome())
+    cause = f"The file has {written}, which gives no rate." if written else "The file has no value."
+    return Value(None, Outcome(Status.ERROR, cause))
+
+
+def make_row(name: str, target: str, new: Value, old: Value | None = None, batch: int = 1, precision: str = "") -> Row:
+    """A row with two rates is `unsure` until it is judged."""
+    base = old or Value(None, Outcome(Status.ABSENT))
+    speed = Speed.UNSURE if old else Speed.NEW if new.rate else Speed.SKIPPED
+    return Row(
+        unicodedata.normalize("NFC", name),
+        target,
+        batch,
+        precision,
+        base=base.outcome,
+        head=new.outcome,
+        speed=Speed.ERROR if Status.ERROR in (base.outcome.status, new.outcome.status) else speed,
+        rate_base=base.rate,
+        rate_head=new.rate,
+    )
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Says where a mistake lies."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from None

@@ -1,0 +1,52 @@
+"""An import from end to end. Every file is read before anything is stored."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from bot.errors import UserError
+from bot.importing import commits, dates, quantities
+from bot.importing.entries import at
+from bot.importing.files import read_file
+from bot.importing.hints import Hints
+from bot.importing.intake import Intake, take_in
+from bot.result import Kind, Result
+from bot.store import RESULTS, File, Store
+
+
+def import_files(paths: Sequence[Path], hints: Hints, cwd: Path, folder: Path | None = None) -> list[Intake]:
+    _check(hints)
+    files = [read_file(path, hints) for path in paths]
+    store, repository = Store.at(cwd, folder), Store.at(cwd).repository
+    stored = _stored(store)
+    occasions = {entry.occasion for file in files for table in file.tables for entry in table}
+    sides = {side for each in occasions for side in (each.head, each.base) if side}
+    known = commits.look_up(repository, sides) if repository else {}
+    intakes = take_in(files, stored, known, datetime.now(UTC).replace(microsecond=0))
+    for intake in intakes:
+        for result in intake.results:
+            store.save(result)
+    return intakes
+
+
+def _check(hints: Hints) -> None:
+    if hints.unit:
+        with at("--unit"):
+            quantities.require_unit(hints.unit)
+    if hints.date:
+        with at("--date"):
+            dates.read_date(hints.date, hints.date_order)
+
+
+def _imported(store: Store) -> list[File]:
+    return [file for file in store.files(RESULTS) if f"-{Kind.IMPORTED}-" in file.name]
+
+
+def _stored(store: Store) -> list[Result]:
+    """One that cannot be read stops the import, which might otherwise add its lines a second time."""
+    results = []
+    for _, found in store.read_each(Result, _imported(store)):
+        if isinstance(found, UserError):
+            raise found
+        results.append(found)
+    return results

@@ -1,0 +1,70 @@
+"""Judges a change that was not timed in pairs, against the scatter of the row's imported history. Pure functions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bot import statistics
+from bot.history import segments
+from bot.importing.commits import label
+from bot.importing.entries import Entry
+from bot.result import Row, Scatter
+
+FEWEST_RUNS = 6  # of their five differences, two may be real steps
+FEWEST_TO_WARN = 4  # the fewest in which one real step is not taken for noise
+FREEDOM_A_STEP = 0.5  # a median tells less than a variance; with this, a table of noise keeps the error budget
+
+Histories = Mapping[tuple[str, str, int], Mapping[tuple[str, str], Sequence[float]]]
+
+
+def histories(entries: Iterable[Entry]) -> Histories:
+    """Each row's rates on the default branch, by machine and precision, oldest first. Every entry has a time.
+
+    An old rate that is quoted again is the same run, and would make the row look steadier than it is.
+    """
+    points: dict[tuple[str, str, int], list[tuple[float, tuple[str, str], float]]] = defaultdict(list)
+    seen = set()
+    for entry in sorted(entries, key=lambda entry: entry.occasion.base is not None):
+        occasion, row = entry.occasion, entry.row
+        rate = row.rate_base if occasion.base else row.rate_head
+        fact = row.name, row.target, row.batch, label(occasion.base or occasion.head), rate
+        if rate and occasion.time and not (occasion.base and fact in seen):
+            seen.add(fact)
+            points[fact[:3]].append((occasion.time.timestamp(), (occasion.machine, row.precision), rate))
+    found: dict[tuple[str, str, int], dict[tuple[str, str], list[float]]] = defaultdict(lambda: defaultdict(list))
+    for key, own in points.items():
+        for _, series, rate in sorted(own):
+            found[key][series].append(rate)
+    return found
+
+
+def rates_like(entry: Entry, known: Histories) -> list[float]:
+    """Those of its own machine if it names one. Otherwise each series in turn, so that a new machine is one step."""
+    row, machine = entry.row, entry.occasion.machine
+    return [
+        rate
+        for (other, precision), rates in known.get((row.name, row.target, row.batch), {}).items()
+        if machine in ("", other) and row.precision in ("", precision)
+        for rate in rates
+    ]
+
+
+def scatter_of(rates: Sequence[float]) -> Scatter:
+    """Too short a history can show that a row is noisier than usual, but not that it is steadier."""
+    noise = segments.noise_of(np.log(rates)) if len(rates) >= FEWEST_TO_WARN else 0
+    if len(rates) < FEWEST_RUNS:
+        return Scatter(max(noise, segments.UNKNOWN_NOISE), len(rates), assumed=True)
+    return Scatter(noise, len(rates))
+
+
+def judge_change(row: Row, scatter: Scatter, table_rows: int) -> Row:
+    """As a measured row is judged, with the history's scatter in place of the pairs'."""
+    if not (row.rate_head and row.rate_base):
+        return row
+    freedom = math.inf if scatter.assumed else (scatter.runs - 1) * FREEDOM_A_STEP
+    found = statistics.Estimate(math.log(row.rate_head / row.rate_base), scatter.deviation * math.sqrt(2), freedom)
+    speed = statistics.speed_of(found, row.gate.threshold, statistics.ERROR_BUDGET / table_rows)
+    return replace(row, speed=speed, rate_change=found.change, rate_interval=found.interval, scatter=scatter)

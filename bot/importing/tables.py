@@ -1,0 +1,203 @@
+"""From lines of cells to entries. A line is read, or is counted as no part of a table, or stops the import."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from bot.errors import UserError
+from bot.importing import commits, dates, quantities
+from bot.importing.columns import Heading, Layout, read_header, require_one_of_each
+from bot.importing.entries import Contents, Entry, Occasion, Value, at, make_row
+from bot.importing.grids import Line
+from bot.importing.hints import DateOrder, Decimal, Hints, Role
+from bot.importing.quantities import Unit, words
+from bot.result import Row
+from runners.machine import Target
+
+HEADER_WITHIN = 100  # lines that are not empty
+SUMMARIES = {"total", "totals", "grandtotal", "sum", "average", "avg", "mean", "geomean", "geometricmean"}
+
+
+def find_header(lines: Sequence[Line], hints: Hints) -> Layout | None:
+    """The likeliest among the first lines, even if it heads no table. A title with a date can look like a wide one."""
+    layouts = (
+        read_header(line, below.cells if below else (), hints)
+        for line, below in zip_longest(lines[:HEADER_WITHIN], lines[1 : HEADER_WITHIN + 1])
+        if line
+    )
+    best = None
+    for layout in layouts:
+        if layout.is_table and not layout.runs:
+            return layout
+        best = max(best or layout, layout, key=likeness)
+    return best
+
+
+def likeness(layout: Layout) -> tuple[bool, int, int]:
+    return layout.is_table, len(layout.places), len(layout.line.cells)
+
+
+def no_table(layout: Layout | None) -> UserError:
+    if layout is None:
+        return UserError("it is empty. Export it again.")
+    wanted = "the tests' names. Choose one with --column test=HEADING"
+    if Role.TEST in layout.columns:
+        wanted = "a rate or a time. Choose one with --column value=HEADING, or two with new= and old="
+    headings = ", ".join(reprlib.repr(str(cell)) for cell in layout.line.cells[:12] if cell)
+    return UserError(f"line {layout.line.number} has {headings}, and no heading is known to mean {wanted}.")
+
+
+def read_tables(
+    lines: Sequence[Line], layout: Layout, hints: Hints, between_commas: bool = False
+) -> Iterator[Contents]:
+    """The table under `layout`, and each that follows it under a header of its own."""
+    start = lines.index(layout.line)
+    yield Contents((), tuple(line.number for line in lines[:start]))
+    body: list[Line] = []
+    for line, below in zip_longest(lines[start + 1 :], lines[start + 2 :]):
+        place = layout.columns[Role.TEST][0].place
+        is_repeat = layout.line.cells[place].casefold() in map(str.casefold, line.cells)
+        if is_repeat and (header := read_header(line, below.cells if below else (), hints)).is_table:
+            yield _read_table(layout, body, hints, between_commas)
+            layout, body = header, []
+        else:
+            body.append(line)
+    yield _read_table(layout, body, hints, between_commas)
+
+
+def together(parts: Iterable[Contents]) -> Contents:
+    parts = list(parts)
+    return Contents(
+        tuple(table for part in parts for table in part.tables if table),
+        tuple(number for part in parts for number in part.other_lines),
+        tuple(dict.fromkeys(name for part in parts for name in part.other_columns)),
+        empty_cells=sum(part.empty_cells for part in parts),
+    )
+
+
+def _read_table(layout: Layout, lines: list[Line], hints: Hints, between_commas: bool) -> Contents:
+    with at(f"line {layout.line.number}"):
+        require_one_of_each(layout)
+    numbers = [each[0] for role, each in layout.columns.items() if role in (Role.VALUE, Role.NEW, Role.OLD)]
+    numbers += [Heading(place, Role.VALUE) for place in layout.runs]
+    units = {heading.place: heading.unit for heading in numbers}
+    if lines and (written := _units_line(lines[0], list(units))):
+        units, lines = units | written, lines[1:]
+    body = [line for line in lines if not _is_remark(line, layout)]
+    last = max(layout.places)
+    for line in body:
+        if not last < len(line.cells) <= len(layout.line.cells):
+            raise UserError(
+                f"line {line.number}: it has {len(line.cells)} cells, and the header {len(layout.line.cells)}. "
+                "Complete it, or put quotation marks around a cell that holds the separator."
+            )
+
+    def cells(*roles: Role) -> list[str]:
+        headings = [layout.line.cells[place] for place, role in layout.runs.items() if role in roles]
+        return headings + [layout.cell(line, role) for line in body for role in roles]
+
+    amounts = (line.cells[place] for line in body for place in units)
+    reader = _Reader(
+        layout,
+        hints,
+        units,
+        quantities.decimal_mark(amounts, between_commas and not hints.decimal) or hints.decimal,
+        dates.date_order(cells(Role.DATE)) or hints.date_order,
+        commits.sha_lengths(cells(Role.COMMIT, Role.BASE)),
+    )
+    entries: list[Entry] = []
+    for line in body:
+        with at(f"line {line.number}"):
+            entries += reader.entries(line)
+    read, used = {line.number for line in body}, layout.places
+    return Contents(
+        (tuple(entries),),
+        tuple(line.number for line in lines if line.number not in read),
+        tuple(cell for place, cell in enumerate(layout.line.cells) if cell and place not in used),
+        empty_cells=len(body) * len(layout.runs) - len(entries) if layout.runs else 0,
+    )
+
+
+def _units_line(line: Line, places: Sequence[int]) -> dict[int, Unit]:
+    """The units, if the line has one under each column of numbers."""
+    units = {
+        place: unit for place in places if place < len(line.cells) and (unit := quantities.unit_of(line.cells[place]))
+    }
+    return units if len(units) == len(places) else {}
+
+
+def _is_remark(line: Line, layout: Layout) -> bool:
+    """Whether it is a sentence or a total. A test's name with nothing beside it is a test that gave no value."""
+    filled = [cell for cell in line.cells if cell]
+    place = layout.columns[Role.TEST][0].place
+    name = line.cells[place] if place < len(line.cells) else ""
+    has_run = [
+        line.cells[each[0].place :][:1] for role, each in layout.columns.items() if role in (Role.DATE, Role.COMMIT)
+    ]
+    if len(filled) == 1:
+        return len(line.cells) == 1 or not name or bool(has_run)
+    is_dated = any(cell and cell[0] and "".join(words(cell[0])) not in SUMMARIES for cell in has_run)
+    return not is_dated and "".join(words(name or filled[0])) in SUMMARIES
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads one table's lines, with what only the whole table shows: its decimal mark, its dates' order, its SHAs."""
+
+    layout: Layout
+    hints: Hints
+    units: dict[int, Unit | None]
+    decimal: Decimal | None
+    order: DateOrder | None
+    sha_lengths: set[int]
+
+    def entries(self, line: Line) -> Iterator[Entry]:
+        said = {role: self.layout.cell(line, role) for role in Role}
+        if not said[Role.TEST]:
+            raise UserError("it names no test. Fill that in, or delete the line.")
+        if self.layout.is_comparison:
+            new, old = self.layout.columns[Role.NEW][0], self.layout.columns[Role.OLD][0]
+            base = commits.revision(self._commit(said[Role.BASE]) or old.commit)
+            pull = quantities.whole_number(said[Role.PR], "pull request") if said[Role.PR] else None
+            occasion = replace(self._occasion(said, new.commit), base=base, pull=pull)
+            yield Entry(occasion, self._row(said, line, new.place, old.place))
+        elif not self.layout.runs:
+            column = self.layout.columns[Role.VALUE][0]
+            yield Entry(self._occasion(said, column.commit), self._row(said, line, column.place))
+        for place, role in self.layout.runs.items():
+            if line.cells[place]:
+                yield Entry(self._occasion(said | {role: self.layout.line.cells[place]}), self._row(said, line, place))
+
+    def _commit(self, cell: str) -> str:
+        return commits.read_commit(cell, self.sha_lengths)
+
+    def _occasion(self, said: dict[Role, str], commit: str | None = None) -> Occasion:
+        date = said[Role.DATE] or self.hints.date
+        if date and said[Role.CLOCK]:
+            date = f"{dates.read_date(date, self.order):%Y-%m-%d} {said[Role.CLOCK]}"
+        commit = self._commit(said[Role.COMMIT]) or commit or self.hints.commit
+        if not (date or commit or self.layout.is_comparison):
+            raise UserError(
+                "it has neither a date nor a commit. Fill one in, give --date or --commit, "
+                "or choose a column with --column date=HEADING."
+            )
+        time = dates.read_date(date, self.order) if date else None
+        return Occasion(time, commits.revision(commit), said[Role.MACHINE] or self.hints.machine)
+
+    def _row(self, said: dict[Role, str], line: Line, new: int, old: int | None = None) -> Row:
+        batch = quantities.whole_number(said[Role.BATCH], "batch") if said[Role.BATCH] else 1
+        target = said[Role.TARGET].casefold() or self.hints.target
+        if target not in list(Target):
+            raise UserError(
+                f"the target {reprlib.repr(target)} is none of {', '.join(Target)}. "
+                "Correct it, or leave that column out with --column target="
+            )
+
+        def read(place: int) -> Value:
+            unit = quantities.require_unit(said[Role.UNIT]) if said[Role.UNIT] else self.units[place]
+            unit = unit or (quantities.require_unit(self.hints.unit) if self.hints.unit else None)
+            return quantities.read_value(line.cells[place], self.decimal, unit, batch)
+
+        precision = said[Role.PRECISION].casefold()
+        return make_row(said[Role.TEST], target, read(new), None if old is None else read(old), batch, precision)
