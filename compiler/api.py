@@ -20,6 +20,7 @@ from compiler.target import PRECISIONS
 from compiler.weights import read_weights
 
 MAX_THREADS = 256
+TARGET_OPTIONS = ("tf32", "matrix_instructions", "winograd")
 
 
 def compile(
@@ -78,7 +79,7 @@ def make_request(
     described = import_module(f"compiler.{target}.runtime").describe(arch, precision, threads, device)
     return Request(
         model=path,
-        target=replace(described, tf32=switches.pop("tf32", True), winograd=switches.pop("winograd", True)),
+        target=replace(described, **{name: switches.pop(name, True) for name in TARGET_OPTIONS}),
         device=device,
         input_shapes={name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()},
         constants={name: np.asarray(value) for name, value in (constants or {}).items()},

@@ -31,11 +31,13 @@ from compiler.weight_plan import Weights
 from compiler.weights import fresh_weights
 
 REUSE_MEMORY, OVERLAP, TUNE = "reuse_memory", "overlap_branches", "tune"
-SWITCHES = [*(each.name for each in PASSES if not each.required), REUSE_MEMORY, OVERLAP, TUNE, "winograd"]
+OPTIONAL_PASSES = [each.name for each in PASSES if not each.required]
+SWITCHES = [*OPTIONAL_PASSES, REUSE_MEMORY, OVERLAP, TUNE, "winograd", "matrix_instructions"]
 
 
 def build_executable(request: Request, cache: Cache) -> tuple[Executable, np.ndarray]:
     """And its weights."""
+    schedule_for(request.target).check_tools()
     model, folder = open_model(request.model), request.model.parent
     external_data = {name: cache.file_digest(folder / name) for name in external_files(model, folder)}
     graph = _import(model, request, cache)

@@ -16,6 +16,7 @@ class Target:
     processors: int = 1  # threads on a CPU, multiprocessors on a GPU
     card: str = ""  # the name of the GPU, if there is one to tune on
     tf32: bool = True  # whether a GPU may round the operands of float32 products to 10 bits of mantissa
+    matrix_instructions: bool = True  # whether a GPU may use its own, or only the portable kernels
     winograd: bool = True  # whether a CPU may convolve by that method, whose sums of whole numbers are not exact
 
     @property
@@ -49,7 +50,7 @@ class Target:
     @property
     def multiplies_bytes(self) -> bool:
         """Whether there is a kernel for unsigned 8-bit levels times signed ones."""
-        return self.arch == "sm_90a" or (self.has("avx512vnni") and self.has("avx512bw"))
+        return (self.arch == "sm_90a" and self.matrix_instructions) or (self.has("avx512vnni") and self.has("avx512bw"))
 
     def fuses_attention(self, dtype: np.dtype, depth: int) -> bool:
         """Whether there is an attention kernel for heads of this floating-point type and size."""

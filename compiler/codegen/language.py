@@ -23,6 +23,7 @@ class Machine(Protocol):
 
     index: np.dtype  # of sizes, strides and offsets
     address_space: int
+    warp: int  # workers that run in step. A larger team is a whole block, and combines its totals through memory
 
     def size(self, argument: Val) -> Val:
         """The index that a kernel's 64-bit argument stands for."""

@@ -34,7 +34,6 @@ from compiler.graph.view import View, collapse
 
 Point = tuple[list[Val], Span]  # coordinates on the reduced outer axes, and a vector of the last axis
 Sweep = Callable[[], Iterator[tuple[Point, Val | None]]]  # each point, and which of its lanes count if not all do
-WARP = 32  # a larger team is a whole block, and combines its totals through memory
 MAX_UNROLLED_SPANS = 8
 
 
@@ -179,9 +178,10 @@ class AlongRows:
             yield Span(minimum(column, self.length - self.lanes), self.lanes), column < self.length
 
     def _combine(self, operation: str, total: Val) -> Val:
-        total = _across(operation, combine_lanes(operation, total), min(self.team, WARP))
-        if self.team > WARP:
-            total = _across(operation, machine().from_warps(total, self.team // WARP), self.team // WARP)
+        warp = machine().warp
+        total = _across(operation, combine_lanes(operation, total), min(self.team, warp))
+        if self.team > warp:
+            total = _across(operation, machine().from_warps(total, self.team // warp), self.team // warp)
         return total
 
 
@@ -193,7 +193,7 @@ def _across(operation: str, total: Val, members: int) -> Val:
 
 def _team(rows: int, vectors: int, workers: Workers) -> int:
     """Up to a warp, or more where the rows are too few to fill the card."""
-    team = min(workers.team, WARP, 1 << (vectors - 1).bit_length())
+    team = min(workers.team, workers.warp, 1 << (vectors - 1).bit_length())
     while team < workers.team and rows * team < workers.wanted and vectors > 2 * team:
         team *= 2
     return team

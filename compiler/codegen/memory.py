@@ -42,8 +42,10 @@ class Pointer:
         return self.load(Span(offset))
 
     def load(self, span: Span) -> Val:
-        stored = machine().load((self + span.start).llvm, _stored(self.dtype), span.lanes, span.count)
-        return stored.to(arithmetic(self.dtype))
+        return self.load_stored(span).to(arithmetic(self.dtype))
+
+    def load_stored(self, span: Span) -> Val:
+        return machine().load((self + span.start).llvm, _stored(self.dtype), span.lanes, span.count)
 
     def gather(self, offsets: Val) -> Val:
         return vector([self[offset] for offset in offsets.split()])

@@ -21,6 +21,7 @@ class Workers:
     team: int  # the most workers that can reduce one row together
     job_size: int  # elements of a row that one worker takes at a time, if that is more than one vector
     wanted: int = 1  # jobs that keep the hardware busy
+    warp: int = 1  # as its machine has it
 
     def lanes_for(self, views: Sequence[View]) -> int:
         """The vector width for the last axis of views of one shape. The last view is written."""

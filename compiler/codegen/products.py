@@ -38,6 +38,21 @@ def window_corners(image: View, stops: Shape, strides: Shape) -> View:
     return View(image.buffer, (image.shape[0], *stops), (image.strides[0], *spatial), image.offset)
 
 
+def groups_that_fill(columns: int, filters: int, groups: int) -> int:
+    """The most of a convolution's groups that, as one, have no more than so many columns."""
+    return max(count for count in range(1, max(columns // (filters // groups), 1) + 1) if groups % count == 0)
+
+
+def merged_groups(weights: np.ndarray, groups: int, count: int) -> np.ndarray:
+    """The same convolution with each `count` groups as one, and zeros between them. Axes: filter, channel, others."""
+    if count == 1:
+        return weights
+    filters = np.arange(len(weights))
+    merged = np.zeros((len(weights), count, *weights.shape[1:]), weights.dtype)
+    merged[filters, filters // (len(weights) // groups) % count] = weights
+    return merged.reshape(len(weights), -1, *weights.shape[2:])
+
+
 def zero_padded(array: np.ndarray, axis: int, multiple: int) -> np.ndarray:
     """With zeros after the end of one axis, to a multiple of that length."""
     missing = -array.shape[axis] % multiple

@@ -53,12 +53,18 @@ class Schedule(ABC):
     def deal(self, body: Jobs) -> Kernel: ...
 
     @abstractmethod
-    def product(self, node: Node) -> Kernel:
-        """The kernel for a matrix product, a dense convolution or attention, after any copies that it needs."""
+    def product(self, node: Node) -> Sequence[Kernel]:
+        """The candidates for a matrix product, a dense convolution or attention, the likely best first.
+
+        It adds any copies that they need.
+        """
 
     @abstractmethod
     def build(self, kernel: Kernel) -> bytes:
         """The kernel's machine code."""
+
+    def check_tools(self) -> None:  # noqa: B027
+        """Raises RuntimeError if `build` lacks a program, so that no model is read in vain."""
 
     def plan(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -66,12 +72,14 @@ class Schedule(ABC):
 
     def add(self, node: Node) -> None:
         self._node = node
+        kernels: Sequence[Kernel]
         match node.op:
             case Map() as op:
-                kernel = self.deal(map_kernel(op, [*map(view_of, node.inputs)], view_of(node.output), self.workers))
+                inputs = [*map(view_of, node.inputs)]
+                kernels = [self.deal(map_kernel(op, inputs, view_of(node.output), self.workers))]
             case Gather(axis):
                 table, indices = map(view_of, node.inputs)
-                kernel = self.deal(lookup_kernel(axis, table, indices, view_of(node.output), self.workers))
+                kernels = [self.deal(lookup_kernel(axis, table, indices, view_of(node.output), self.workers))]
             case Concat(axis):
                 parts = [*map(view_of, node.inputs)]
                 slots = view_of(node.output).split(axis, [part.shape[axis] for part in parts])
@@ -80,10 +88,10 @@ class Schedule(ABC):
                         self.copy(part, slot)
                 return
             case Pool() | Conv() if isinstance(node.op, Pool) or node.is_depthwise:
-                kernel = self._slide(node, node.op)
+                kernels = self._slide(node, node.op)
             case _:
-                kernel = self.product(node)
-        self.launches.append(Launch(kernel, _kind(node), node))
+                kernels = self.product(node)
+        self.launches.append(Launch(kernels[0], _kind(node), node, tuple(kernels[1:])))
 
     def copy(self, source: View, target: View) -> None:
         op = Map(Formula.copy(source.dtype), target.shape)
@@ -103,8 +111,8 @@ class Schedule(ABC):
         self.copy(source, inner)
         return result
 
-    def _slide(self, node: Node, op: Pool | Conv) -> Kernel:
-        return self.deal(slide_kernel(*self._sliding(node, op)))
+    def _slide(self, node: Node, op: Pool | Conv) -> Sequence[Kernel]:
+        return [self.deal(slide_kernel(*self._sliding(node, op)))]
 
     def _sliding(self, node: Node, op: Pool | Conv) -> Sliding:
         image = view_of(node.inputs[0]).move_last(1)

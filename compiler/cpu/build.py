@@ -1,24 +1,19 @@
 """Compiles a kernel with numba to an object file, which later processes load without numba."""
 
-from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba import types
-from numba.core.compiler import Flags, compile_extra
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
-from compiler.codegen.kernel import Kernel, numba_function
+from compiler.codegen.front_end import lower
+from compiler.codegen.kernel import Kernel, arguments
 from compiler.cpu.machine import CpuMachine
 from compiler.target import Target
 
 
 def build_object(kernel: Kernel, target: Target) -> bytes:
     """An object file that exports `void kernel(int64 *arguments, int64 part, int64 parts)`."""
-    function, parameters = numba_function(kernel, CpuMachine(), types, intrinsic)
-    module = _lowered(function, (parameters, types.int64, types.int64))
-    entry = llvm.parse_assembly(_entry(parameters.count))
+    module = _lowered(kernel)
+    entry = llvm.parse_assembly(_entry(len([*arguments(kernel)])))
     entry.triple, entry.data_layout = module.triple, module.data_layout
     entry.link_in(module)
     for symbol in (*entry.functions, *entry.global_variables):
@@ -34,12 +29,9 @@ def build_object(kernel: Kernel, target: Target) -> bytes:
     return machine.emit_object(entry)
 
 
-def _lowered(function: Callable[..., None], signature: tuple[Any, ...]) -> Any:
-    """As a module that defines `body`. `njit` would go on to optimise it twice, and make code that nobody runs."""
-    flags = Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.error_model = "numpy"
-    result = compile_extra(cpu_target.typing_context, cpu_target.target_context, function, signature, None, flags, {})
+def _lowered(kernel: Kernel) -> Any:
+    """As a module that defines `body`."""
+    result = lower(kernel, CpuMachine(), integers=2)
     module = llvm.parse_assembly(result.library.get_llvm_str())
     # numba's names count the functions compiled so far; with a fixed one, equal kernels give equal bytes.
     module.get_function(result.fndesc.llvm_func_name).name = "body"
@@ -49,7 +41,6 @@ def _lowered(function: Callable[..., None], signature: tuple[Any, ...]) -> Any:
 
 
 def _entry(count: int) -> str:
-    """Calls the body by numba's convention: room for a result and for an exception, then flattened arguments."""
     loads = (f"%at{i} = getelementptr i64, ptr %arguments, i64 {i}\n%p{i} = load i64, ptr %at{i}" for i in range(count))
     values = ", ".join([*(f"i64 %p{i}" for i in range(count)), "i64 %part", "i64 %parts"])
     return "\n".join(

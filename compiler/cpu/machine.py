@@ -6,10 +6,10 @@ import numpy as np
 from llvmlite import ir
 
 from compiler.codegen.formulas import polynomial
-from compiler.codegen.language import Val, builder, call, lane_numbers, llvm_type, maximum, minimum, select, vector
-from compiler.dtypes import BFLOAT16, FLOAT32, INT32, INT64
+from compiler.codegen.halves import PlainHalves
+from compiler.codegen.language import Val, builder, call, lane_numbers, llvm_type, maximum, minimum, vector
+from compiler.dtypes import FLOAT32, INT32, INT64
 
-UINT16 = np.dtype(np.uint16)
 EXP2 = (
     0.00132647423,
     0.00967151798,
@@ -22,9 +22,10 @@ INTRINSICS = ("ceil", "copysign", "cos", "exp", "fabs", "floor", "fma", "log", "
 I32 = ir.IntType(32)
 
 
-class CpuMachine:
+class CpuMachine(PlainHalves):
     index: np.dtype = INT64
     address_space = 0
+    warp = 1
 
     def size(self, argument: Val) -> Val:
         return argument
@@ -51,20 +52,6 @@ class CpuMachine:
         address = builder().bitcast(pointer, ir.IntType(8).as_pointer())
         call("llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_second_level, as_data)
 
-    def widen(self, halves: Val) -> Val:
-        if halves.dtype == BFLOAT16:
-            return (halves.bits_as(UINT16).to(INT32) << 16).bits_as(FLOAT32)
-        real = builder().bitcast(halves.llvm, _half_type(halves.lanes))
-        return Val(builder().fpext(real, llvm_type(FLOAT32, halves.lanes)), FLOAT32)
-
-    def narrow(self, floats: Val, dtype: np.dtype) -> Val:
-        if dtype == BFLOAT16:
-            bits = floats.bits_as(INT32)
-            nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-            return select(floats.equals(floats), nearest_even, 0x7FC0).to(UINT16).bits_as(dtype)
-        real = builder().fptrunc(floats.llvm, _half_type(floats.lanes))
-        return Val(builder().bitcast(real, llvm_type(dtype, floats.lanes)), dtype)
-
     def divide(self, a: Val, b: Val) -> Val:
         return Val(builder().fdiv(a.llvm, b.llvm), FLOAT32)
 
@@ -88,10 +75,6 @@ class CpuMachine:
 
     def from_warps(self, x: Val, warps: int) -> Val:
         raise TypeError("a CPU's workers form no teams")
-
-
-def _half_type(lanes: int) -> Any:
-    return ir.VectorType(ir.HalfType(), lanes) if lanes > 1 else ir.HalfType()
 
 
 def _suffix(kind: Any) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.kernel import Kernel, Size, Stage, sizes
 from compiler.codegen.masks import key_limits
 from compiler.codegen.operands import Workers
-from compiler.codegen.products import Batches, window_corners, zero_padded
+from compiler.codegen.products import Batches, groups_that_fill, merged_groups, window_corners, zero_padded
 from compiler.codegen.schedule import Jobs, Launch, Schedule, results_of, view_of
 from compiler.cpu.attention import attention_kernel
 from compiler.cpu.depthwise import Depthwise, depthwise_kernel, suits_strips
@@ -75,17 +75,17 @@ class TargetSchedule(Schedule):
             elif node not in fused:
                 self.add(node)
 
-    def product(self, node: Node) -> Kernel:
+    def product(self, node: Node) -> Sequence[Kernel]:
         match node.op:
             case Conv() as op:
-                return self._convolution(node, op)
+                return [self._convolution(node, op)]
             case Attention() as op:
-                return self._attention(node, op)
-        return self._matmul(node)
+                return [self._attention(node, op)]
+        return [self._matmul(node)]
 
-    def _slide(self, node: Node, op: Pool | Conv) -> Kernel:
+    def _slide(self, node: Node, op: Pool | Conv) -> Sequence[Kernel]:
         if suits_strips(op.window, node.inputs[0].dtype):
-            return self.deal(self._depthwise(node, op))
+            return [self.deal(self._depthwise(node, op))]
         return super()._slide(node, op)
 
     def _depthwise(self, node: Node, op: Pool | Conv, output: View | None = None) -> Depthwise:
@@ -143,7 +143,7 @@ class TargetSchedule(Schedule):
     def _convolution(self, node: Node, op: Conv) -> Kernel:
         image, dtype = view_of(node.inputs[0]).move_last(1), _operand_type(node.inputs[0])
         assert node.inputs[1].data is not None
-        weights = _merged_groups(node.inputs[1].data, op.groups, self.target.lanes)
+        weights = _by_group(node.inputs[1].data, op.groups, self.target.lanes)
         window, output = op.window, _channels_last(node.output)
         may_transform = dtype == FLOAT32 and self.target.winograd
         if may_transform and (transforms := choose_transforms(window, weights.shape, output, self.target)):
@@ -215,17 +215,11 @@ def _epilogue(node: Node, output: View | None = None) -> Epilogue:
     return Epilogue.of(formula, results[:-1], output or results[-1])
 
 
-def _merged_groups(weights: np.ndarray, groups: int, lanes: int) -> np.ndarray:
-    """As [group, filter, channel, ...]. Groups that together fill one vector become one, with zeros between them."""
-    filters, (channels, *window) = len(weights) // groups, weights.shape[1:]
-    count = max(n for n in range(1, max(lanes // filters, 1) + 1) if groups % n == 0)
-    parts = weights.reshape(groups // count, count, filters, channels, *window)
-    if count == 1:
-        return parts[:, 0]
-    merged = np.zeros((groups // count, count, filters, count, channels, *window), weights.dtype)
-    for i in range(count):
-        merged[:, i, :, i] = parts[:, i]
-    return merged.reshape(groups // count, count * filters, count * channels, *window)
+def _by_group(weights: np.ndarray, groups: int, lanes: int) -> np.ndarray:
+    """As [group, filter, channel, ...]. Groups that together fill one vector become one."""
+    count = groups_that_fill(lanes, len(weights), groups)
+    merged = merged_groups(weights, groups, count)
+    return merged.reshape(groups // count, -1, *merged.shape[1:])
 
 
 def _taps_inside(window: Window, pixels: Shape, stops: Shape) -> np.ndarray:

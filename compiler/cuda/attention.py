@@ -1,9 +1,8 @@
 """Fused attention in 16 bits or TF32, for sm_80 and later.
 
-A block takes some queries of one head and streams the keys and values past them, a step at a time. Each warp keeps
-its scores in registers, with a running maximum and sum for each query, so the softmax needs one sweep. The layout in
-which tensor cores leave the scores is the one in which they take a left operand, so the weights never move either.
-Rows in shared memory are padded by 16 bytes against bank conflicts.
+Each warp keeps its scores in registers, with a running maximum and sum for each query, so the softmax needs one sweep.
+The layout in which tensor cores leave the scores is the one in which they take a left operand, so the weights never
+move either. Rows in shared memory are padded by 16 bytes against bank conflicts.
 """
 
 from __future__ import annotations
@@ -17,7 +16,7 @@ import numpy as np
 
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.formulas import LOG2_E
-from compiler.codegen.kernel import Size, Stage
+from compiler.codegen.kernel import Stage
 from compiler.codegen.language import (
     Index,
     Val,
@@ -27,19 +26,18 @@ from compiler.codegen.language import (
     loop,
     machine,
     minimum,
-    select,
     unravel,
     vector,
     when,
 )
-from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import Operand
 from compiler.cuda import ptx
 from compiler.dtypes import FLOAT32, INT32
 from compiler.executable import Grid
+from compiler.gpu.attention_plan import LOWEST, AttentionKernel
+from compiler.gpu.machine import CHUNK, gpu
 
 WARPS = 4
-LOWEST = float(np.finfo(np.float32).min)  # a finite start for the maximum, so that masked keys give 0 and not NaN
 
 
 def attention_heights(depth: int, rows: int, processors: int) -> list[int]:
@@ -83,23 +81,8 @@ def _across_row(combine: Callable[[Val, Val], Val], x: Val) -> Val:
 
 
 @dataclass(frozen=True)
-class FusedAttention:
-    depth: int
-    height: int  # queries to a block
-    heads: tuple[Index, ...]  # the leading axes
-    q: Operand  # these three have those axes, then tokens, then a contiguous depth
-    k: Operand
-    v: Operand
-    output: Operand
-    queries: Index
-    keys: Index
-    ragged: bool  # whether the last step has fewer keys
-    limits: Pointer | None  # for each query: how many keys it sees, and the most that it or an earlier one does
-    scores: Epilogue  # only its formula and extras are used
-    scale: float | None  # if all that the model does to the scores is to multiply them by this; `scores` then copies
-    score_lanes: int
-    query_blocks: Size
-    blocks: Size
+class FusedAttention(AttentionKernel):
+    most_score_lanes = 2
 
     @property
     def blocks_per_processor(self) -> int:
@@ -118,16 +101,8 @@ class FusedAttention:
         return Grid(self.blocks.number, self._warps * ptx.WARP, (self.height + 4 * self._step) * self._pitch)
 
     @property
-    def _dtype(self) -> np.dtype:
-        return self.q.start.dtype
-
-    @property
-    def _step(self) -> int:
-        return self.keys_per_step(self._dtype)
-
-    @property
     def _pitch(self) -> int:
-        return self._dtype.itemsize * self.depth + ptx.CHUNK
+        return self._dtype.itemsize * self.depth + CHUNK
 
     def program(self, stage: Stage) -> Callable[..., None]:
         attend = stage(FusedAttention._attend)
@@ -138,10 +113,8 @@ class FusedAttention:
         return attention
 
     def _attend(self) -> None:
-        head, block = unravel(ptx.block_number(), (0, self.query_blocks))
-        top = (self.query_blocks - 1 - block) * self.height  # under a causal mask, the last queries take longest
-        q, k, v, output = (x.at(unravel(head, self.heads)) for x in (self.q, self.k, self.v, self.output))
-        height, warp = self.height, ptx.thread_number() // ptx.WARP
+        head, top, (q, k, v, output) = self._share()
+        height, warp = self.height, gpu().thread_number() // ptx.WARP
 
         def stage(first_key: Val) -> Val:
             return ptx.shared_memory() + (first_key // self._step % 2 * 2 * self._step + height) * self._pitch
@@ -151,8 +124,8 @@ class FusedAttention:
             self._copy(stage(first_key) + self._step * self._pitch, v, first_key, self._step, self.keys)
             ptx.commit_copies()
 
-        end = self.limits[2 * minimum(top + (height - 1), as_index(self.queries) - 1) + 1] if self.limits else self.keys
-        ptx.await_inputs()
+        end = self._keys_of_block(top)
+        gpu().await_inputs()
         self._copy(ptx.shared_memory(), q, top, height, self.queries)
         fetch(as_index(0))
         self._await_copies()
@@ -169,26 +142,26 @@ class FusedAttention:
             self._store(group, output, top + row)
 
     def _chunk(self, start: Val, row: Val, chunk: Index) -> Val:
-        return start + row * self._pitch + as_index(chunk) * ptx.CHUNK
+        return start + row * self._pitch + as_index(chunk) * CHUNK
 
     def _await_copies(self) -> None:
         ptx.await_copies(0)
 
     def _copy(self, to: Val, source: Operand, first: Val, count: int, end: Index) -> None:
         """Rows past the end repeat the last one."""
-        chunk_size = ptx.CHUNK // self._dtype.itemsize
+        chunk_size = CHUNK // self._dtype.itemsize
         chunks = self.depth // chunk_size
         for turn in range(0, count * chunks, self._warps * ptx.WARP):
-            row, chunk = unravel(ptx.thread_number() + turn, (count, chunks))
+            row, chunk = unravel(gpu().thread_number() + turn, (count, chunks))
             start = source.at([minimum(first + row, as_index(end) - 1)]).start
             ptx.copy_chunk(self._chunk(to, row, chunk), start + chunk * chunk_size)
 
     def _queries(self, head: Val, top: Val, row: Val) -> Queries:
-        lane = ptx.thread_number() % ptx.WARP
+        lane = gpu().thread_number() % ptx.WARP
         tokens = [minimum(top + row + lane // 4 + 8 * half, as_index(self.queries) - 1) for half in range(2)]
         scores = [self.scores.row(head * self.queries + token) for token in tokens]
-        ends = [self.limits[2 * token] if self.limits else as_index(self.keys) for token in tokens]
-        chunks = range(0, self.depth * self._dtype.itemsize // ptx.CHUNK, 2)
+        ends = [*map(self._keys_of_query, tokens)]
+        chunks = range(0, self.depth * self._dtype.itemsize // CHUNK, 2)
         fragments = [self._load(self._chunk(ptx.shared_memory(), row + lane % 16, lane // 16 + i)) for i in chunks]
         return Queries(fragments, scores, ends, self.depth)
 
@@ -197,8 +170,8 @@ class FusedAttention:
         return [*map(ptx.round_to_tf32, bits)] if self._dtype == FLOAT32 else bits
 
     def _products(self, groups: list[Queries], keys: Val) -> list[list[list[Val]]]:
-        lane, dtype = ptx.thread_number() % ptx.WARP, self._dtype
-        start = keys + (lane % 8 + lane // 16 * 8) * self._pitch + lane // 8 % 2 * ptx.CHUNK
+        lane, dtype = gpu().thread_number() % ptx.WARP, self._dtype
+        start = keys + (lane % 8 + lane // 16 * 8) * self._pitch + lane // 8 % 2 * CHUNK
         sums = [[[constant(0, FLOAT32)] * 4 for _ in range(self._step // 8)] for _ in groups]
         for d in range(len(groups[0].fragments)):
             for j in range(0, self._step // 8, 2):
@@ -215,13 +188,9 @@ class FusedAttention:
             scores = []
             for j, block in enumerate(blocks):
                 for first in range(0, 2, lanes):
-                    key = first_key + ptx.thread_number() % 4 * 2 + (8 * j + first)
-                    span = Span(minimum(key, as_index(self.keys) - lanes) if self.ragged else key, lanes)
-                    score = formula.apply(vector(block[2 * half + first :][:lanes]), formula.fetch(span))
-                    scores += [
-                        select(key + i < group.ends[half], x, -np.inf) if self.ragged or self.limits else x
-                        for i, x in enumerate(score.split())
-                    ]
+                    key = first_key + gpu().thread_number() % 4 * 2 + (8 * j + first)
+                    products = vector(block[2 * half + first :][:lanes])
+                    scores += self._masked_scores(formula, products, key, group.ends[half])
             weights = group.weigh(half, scores, self.scale)
             words = vector(weights).to(self._dtype).bits_as(INT32).split()
             pairs.append([*map(ptx.round_to_tf32, words)] if self._dtype == FLOAT32 else words)
@@ -243,16 +212,16 @@ class FusedAttention:
         TF32 has no transposing load. Its tensor cores give a thread the keys t and t + 4 where the weights came as
         2t and 2t + 1, so those are loaded instead; and the two operands take turns along the depth.
         """
-        lane = ptx.thread_number() % ptx.WARP
+        lane = gpu().thread_number() % ptx.WARP
         if self._dtype != FLOAT32:
             row = start + (lane % 16 + step * 16) * self._pitch
-            return ptx.load_matrices(row + (lane // 16 + block) * ptx.CHUNK, transposed=True)
+            return ptx.load_matrices(row + (lane // 16 + block) * CHUNK, transposed=True)
         row = start + (lane % 4 * 2 + step * 8) * self._pitch + (lane // 4 * 8 + block * 32)
         even, odd = (ptx.load_shared(row + offset, INT32, 2) for offset in (0, self._pitch))
         return [*map(ptx.round_to_tf32, (even[0], odd[0], even[1], odd[1]))]
 
     def _store(self, group: Queries, output: Operand, top: Val) -> None:
-        lane = ptx.thread_number() % ptx.WARP
+        lane = gpu().thread_number() % ptx.WARP
         for half in range(2):
             token = top + lane // 4 + 8 * half
             scale = 1 / _across_row(Val.__add__, group.total[half].get())

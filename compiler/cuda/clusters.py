@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from compiler.codegen.language import Val, Var, constant, loop, when
 from compiler.cuda import ptx
 from compiler.cuda.fragments import GROUP, Fragment
+from compiler.gpu.machine import CHUNK, gpu
 
 MAX_BLOCKS = 8  # of a cluster, on any card that has them
-FRAGMENT_BYTES = ptx.WARP * ptx.CHUNK
+FRAGMENT_BYTES = ptx.WARP * CHUNK
 PIECE_BYTES = 4 * FRAGMENT_BYTES
 
 
@@ -28,9 +29,9 @@ def add_up(fragments: Sequence[Fragment], warp: Val, blocks: Val, room: Val) -> 
 
     `blocks` is a power of two. `room` is the same address in each, and has `exchange_bytes`.
     """
-    own, groups, dtype = ptx.block_number() & (blocks - 1), len(fragments) // 4, fragments[0][0].dtype
+    own, groups, dtype = gpu().block_number() & (blocks - 1), len(fragments) // 4, fragments[0][0].dtype
     pieces = [warp * groups + group for group in range(groups)]
-    slots = [room + (piece & -blocks) * PIECE_BYTES + ptx.thread_number() % ptx.WARP * ptx.CHUNK for piece in pieces]
+    slots = [room + (piece & -blocks) * PIECE_BYTES + gpu().thread_number() % ptx.WARP * CHUNK for piece in pieces]
     for group, (piece, slot) in enumerate(zip(pieces, slots, strict=True)):
         text = "mapa.shared::cluster.u32 $0, $1, $2;"
         (there,) = ptx.asm(text, slot + own * PIECE_BYTES, piece & (blocks - 1), results=[slot.dtype])

@@ -15,6 +15,7 @@ from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.language import Index, Val, as_index, minimum, unravel, vector
 from compiler.codegen.memory import Span
 from compiler.cuda import ptx
+from compiler.gpu.machine import gpu
 
 GROUP = 32  # no shuffle moves a column out of its group of so many
 LOOKAHEAD = 32  # sums whose extras are fetched before they are needed
@@ -39,7 +40,7 @@ class Results:
 
     def prefetch(self, top: Val, left: Val, width: int) -> None:
         """Ask for a warp's 16 rows of residuals now, so that they are in the cache when its sums are ready."""
-        lane = ptx.thread_number() % ptx.WARP
+        lane = gpu().thread_number() % ptx.WARP
         for operand in self.epilogue.row(self._place(top + lane % 16)[0]).streamed:
             line = 128 // operand.start.dtype.itemsize
             for first in range(0, width, 2 * line):
@@ -48,7 +49,7 @@ class Results:
 
     def store(self, fragments: Sequence[Fragment], top: Val, left: Val, origin: tuple[Index, Index] = (0, 0)) -> None:
         """Finish a warp's 16 rows. `origin` is where this product starts among the output's rows and columns."""
-        lane = ptx.thread_number() % ptx.WARP
+        lane = gpu().thread_number() % ptx.WARP
         places = [self._place(top + lane // 4 + 8 * half) for half in range(2)]
         ends = [self.epilogue.row(row + origin[0]) for row, _ in places]
         pending = []

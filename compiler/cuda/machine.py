@@ -1,4 +1,4 @@
-"""The vector language's primitives on an NVIDIA GPU. A vector is the few elements that one thread moves at once."""
+"""The vector language's primitives on an NVIDIA GPU."""
 
 from typing import Any
 
@@ -6,36 +6,35 @@ import numpy as np
 
 from compiler.codegen.language import Val, builder, call, llvm_type, select, vector, when
 from compiler.cuda import ptx
-from compiler.cuda.division import Reciprocal
-from compiler.dtypes import BFLOAT16, BOOL, FLOAT32, HALVES, INT32, INT64
-
-GLOBAL_MEMORY = 1
+from compiler.dtypes import BFLOAT16, FLOAT32, INT32, INT64
+from compiler.gpu.machine import GpuMachine, is_under_a_word
 
 
-class CudaMachine:
-    index: np.dtype = INT32
-    address_space = GLOBAL_MEMORY
+class CudaMachine(GpuMachine):
+    warp = ptx.WARP
 
     def __init__(self, starts_early: bool) -> None:
         self.starts_early = starts_early  # whether a kernel may start before those that it reads from have ended
 
-    def size(self, argument: Val) -> Val:
-        return Reciprocal(argument)
+    def thread_number(self) -> Val:
+        return Val(call("llvm.nvvm.read.ptx.sreg.tid.x", llvm_type(INT32)), INT32)
 
-    def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
-        assert count is None
-        moved = _moved_as(dtype, lanes)
-        pointer = builder().bitcast(pointer, moved.as_pointer(GLOBAL_MEMORY))
-        value = builder().load(pointer, align=min(lanes * dtype.itemsize, ptx.CHUNK))
-        value.set_metadata("invariant.load", builder().module.add_metadata([]))  # no kernel reads what it writes
-        return Val(builder().bitcast(value, llvm_type(dtype, lanes)), dtype)
+    def block_number(self) -> Val:
+        return Val(call("llvm.nvvm.read.ptx.sreg.ctaid.x", llvm_type(INT32)), INT32)
 
-    def store(self, pointer: Any, value: Val, count: Val | None) -> None:
-        assert count is None
-        moved = _moved_as(value.dtype, value.lanes)
-        pointer = builder().bitcast(pointer, moved.as_pointer(GLOBAL_MEMORY))
-        alignment = min(value.lanes * value.dtype.itemsize, ptx.CHUNK)
-        builder().store(builder().bitcast(value.llvm, moved), pointer, align=alignment)
+    def barrier(self) -> None:
+        ptx.asm("bar.sync 0;")
+
+    def await_inputs(self) -> None:
+        """It also lets the next kernel start, and wait in turn."""
+        if self.starts_early:
+            ptx.asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+
+    def leading_zeros(self, word: Val) -> Val:
+        return ptx.asm("clz.b32 $0, $1;", word, results=[INT32], pure=True)[0]
+
+    def high_product(self, a: Val, b: Val) -> Val:
+        return ptx.asm("mul.hi.u32 $0, $1, $2;", a, b, results=[INT32], pure=True)[0]
 
     def prefetch(self, pointer: Any) -> None:
         ptx.asm("prefetch.global.L2 [$0];", Val(builder().ptrtoint(pointer, llvm_type(INT64)), INT64))
@@ -73,23 +72,13 @@ class CudaMachine:
         lanes = zip(*(arg.split() for arg in args), strict=True)
         return vector([Val(call(function, llvm_type(dtype), *(x.llvm for x in lane)), dtype) for lane in lanes])
 
-    def exchange(self, x: Val, distance: int) -> Val:
-        text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
-        is_small = x.dtype == BOOL or x.dtype.itemsize < 4
-        words = x.to(INT32) if is_small else x.bits_as(INT32)
-        theirs = vector([ptx.asm(text, word, results=[INT32])[0] for word in words.split()])
-        return theirs.to(x.dtype) if is_small else theirs.bits_as(x.dtype)
+    def exchange_word(self, word: Val, distance: int) -> Val:
+        return ptx.asm(f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;", word, results=[INT32])[0]
 
     def from_warps(self, x: Val, warps: int) -> Val:
-        thread, is_small = ptx.thread_number(), x.dtype == BOOL or x.dtype.itemsize < 4
-        word = x.to(INT32) if is_small else x
-        ptx.barrier()  # others may still be reading the previous totals
+        thread, word = self.thread_number(), x.to(INT32) if is_under_a_word(x) else x
+        self.barrier()  # others may still be reading the previous totals
         with when((thread % ptx.WARP).equals(0)):
             ptx.asm(f"st.shared.b{8 * word.dtype.itemsize} [$0], $1;", ptx.shared_memory() + thread // 4, word)
-        ptx.barrier()
+        self.barrier()
         return ptx.load_shared(ptx.shared_memory() + thread % warps * 8, word.dtype, 1)[0].to(x.dtype)
-
-
-def _moved_as(dtype: np.dtype, lanes: int) -> Any:
-    """16-bit floats move in pairs, which is also how they convert."""
-    return llvm_type(INT32, lanes // 2) if dtype in HALVES and lanes > 1 else llvm_type(dtype, lanes)

@@ -1,8 +1,8 @@
-"""The general matrix kernel, for sm_80 and later: any MatMul, and any dense convolution as an implicit GEMM.
+"""The general matrix kernel, for sm_80 and later.
 
-Both operands have their depth contiguous. A step takes 128 bytes of depth from every row of a tile into shared
-memory with asynchronous copies, `stages - 1` steps ahead of the tensor cores. There, chunk x of row r lies at
-x ^ (r % 8), so that neither the copies nor `ldmatrix` meet bank conflicts.
+A step takes 128 bytes of depth from every row of a tile into shared memory with asynchronous copies, `stages - 1` steps
+ahead of the tensor cores. There, chunk x of row r lies at x ^ (r % 8), so that neither the copies nor `ldmatrix` meet
+bank conflicts.
 """
 
 from __future__ import annotations
@@ -12,21 +12,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiler.codegen.kernel import Size, Stage
-from compiler.codegen.language import Index, Val, Var, as_index, constant, dot, loop, minimum, unravel, when
-from compiler.codegen.memory import Pointer, Span
+from compiler.codegen.language import Val, Var, as_index, constant, loop, minimum, unravel, when
+from compiler.codegen.memory import Pointer
 from compiler.cuda import ptx
 from compiler.cuda.fragments import Results, shuffled
 from compiler.dtypes import FLOAT32, INT32
 from compiler.executable import Grid
+from compiler.gpu.factors import Factors
+from compiler.gpu.gemm import Tile
+from compiler.gpu.machine import CHUNK, gpu
 
 ROW_BYTES = 128
-CHUNKS = ROW_BYTES // ptx.CHUNK
+CHUNKS = ROW_BYTES // CHUNK
 
 
 @dataclass(frozen=True)
-class MmaTile:
-    rows: int
-    columns: int
+class MmaTile(Tile):
     warp_rows: int
     warp_columns: int
     stages: int
@@ -41,31 +42,10 @@ class MmaTile:
 
 
 @dataclass(frozen=True)
-class Taps:
-    """How a convolution finds each chunk of a row."""
-
-    table: Pointer  # for each chunk: its offset from the window's corner, then its distance on each spatial axis
-    strides: tuple[Index, ...]
-    image_sizes: tuple[Index, ...]
-
-    def of(self, chunk: Val) -> list[Val]:
-        """The table's rows are padded to whole vectors of four."""
-        width = len(self.strides) // 4 * 4 + 4
-        return [x for first in range(0, width, 4) for x in self.table.load(Span(chunk * width + first, 4)).split()]
-
-
-@dataclass(frozen=True)
 class MmaGemm:
     tile: MmaTile
     exact: bool  # float32 only: three products of split operands in place of one in TF32
-    a: Pointer
-    row_sizes: tuple[Index, ...]
-    row_strides: tuple[Index, ...]
-    taps: Taps | None
-    b: Pointer
-    b_stride: Index
-    depth: Index  # a whole number of chunks
-    batches: Pointer  # for each: offsets in a and b, then the first row and column of the output
+    factors: Factors
     row_tiles: Size
     column_tiles: Size
     tiles: Size
@@ -86,20 +66,20 @@ class MmaGemm:
         return mma_gemm
 
     def _multiply(self) -> None:
-        batch, down, across = unravel(ptx.block_number(), (0, self.row_tiles, self.column_tiles))
+        batch, down, across = unravel(gpu().block_number(), (0, self.row_tiles, self.column_tiles))
         top, left = down * self.tile.rows, across * self.tile.columns
-        tile, warp = self.tile, ptx.thread_number() // ptx.WARP
-        ptx.await_inputs()
-        a_start, b_start, *origin = self.batches.load(Span(batch * 4, 4)).split()
-        fetch = self._fetcher(self.a + a_start, self.b + b_start, top, left)
+        tile, warp = self.tile, gpu().thread_number() // ptx.WARP
+        gpu().await_inputs()
+        a_start, b_start, *origin = self.factors.batch(batch)
+        fetch = self._fetcher(self.factors.a + a_start, self.factors.b + b_start, top, left)
         warp_top = warp // (tile.columns // tile.warp_columns) * tile.warp_rows
         warp_left = warp % (tile.columns // tile.warp_columns) * tile.warp_columns
         sums = [
             [[Var(constant(0, FLOAT32)) for _ in range(4)] for _ in range(tile.warp_columns // 8)]
             for _ in range(tile.warp_rows // 16)
         ]
-        per_step = ROW_BYTES // self.a.dtype.itemsize
-        steps = (as_index(self.depth) + (per_step - 1)) // per_step
+        per_step = ROW_BYTES // self.factors.a.dtype.itemsize
+        steps = (as_index(self.factors.depth) + (per_step - 1)) // per_step
         for step in loop(1 - tile.stages, steps):  # the first turns only fill the pipeline
             ptx.await_copies(tile.stages - 2)
             with when(step + (tile.stages - 1) < steps):
@@ -116,38 +96,28 @@ class MmaGemm:
 
     def _fetcher(self, a: Pointer, b: Pointer, top: Val, left: Val) -> Callable[[Val], None]:
         """Each thread copies the same chunk of a few rows. Rows past the end repeat the last, and are not stored."""
-        tile, thread = self.tile, ptx.thread_number()
+        tile, thread = self.tile, gpu().thread_number()
         chunk, row, apart = thread % CHUNKS, thread // CHUNKS, tile.threads // CHUNKS
         last_row, last_column = as_index(self.results.rows) - 1, as_index(self.results.columns) - 1
-        pixels = [unravel(minimum(top + row + i, last_row), self.row_sizes) for i in range(0, tile.rows, apart)]
+        sizes = self.factors.row_sizes
+        pixels = [unravel(minimum(top + row + i, last_row), sizes) for i in range(0, tile.rows, apart)]
         columns = [
             minimum(left + shuffled(row + i, self.results.lanes), last_column) for i in range(0, tile.columns, apart)
         ]
 
         def fetch(step: Val) -> None:
-            to = self._stage(step) + row * ROW_BYTES + (chunk ^ row % 8) * ptx.CHUNK
-            number = step * CHUNKS + chunk
-            depth = number * (ptx.CHUNK // a.dtype.itemsize)
-            exists = depth < self.depth
-            offset, *distances = self.taps.of(number) if self.taps else [depth]
-            for i, pixel in enumerate(pixels):
-                inside = exists
-                if self.taps:
-                    axes = zip(pixel[1:], self.taps.strides, distances, self.taps.image_sizes, strict=False)
-                    for at, stride, distance, size in axes:
-                        inside = inside & (at * stride + distance).is_within(size)
-                ptx.copy_chunk(to + i * apart * ROW_BYTES, a + (dot(pixel, self.row_strides) + offset), inside)
-            for i, column in enumerate(columns):
-                ptx.copy_chunk(to + (tile.rows + i * apart) * ROW_BYTES, b + (column * self.b_stride + depth), exists)
+            to = self._stage(step) + row * ROW_BYTES + (chunk ^ row % 8) * CHUNK
+            for i, (source, exists) in enumerate(self.factors.chunks(a, b, pixels, columns, step * CHUNKS + chunk)):
+                ptx.copy_chunk(to + i * apart * ROW_BYTES, source, exists)
 
         return fetch
 
     def _step(self, sums: list[list[list[Var]]], stage: Val, a_row: Val, b_row: Val) -> None:
-        lane = ptx.thread_number() % ptx.WARP
+        lane = gpu().thread_number() % ptx.WARP
         a_rows = stage + (a_row + lane % 16) * ROW_BYTES
         b_rows = stage + (b_row + lane % 8 + lane // 16 * 8) * ROW_BYTES
         for pair in range(0, CHUNKS, 2):
-            a_chunk, b_chunk = (((first + pair) ^ lane % 8) * ptx.CHUNK for first in (lane // 16, lane // 8 % 2))
+            a_chunk, b_chunk = (((first + pair) ^ lane % 8) * CHUNK for first in (lane // 16, lane // 8 % 2))
             lefts = [self._load(a_rows + a_chunk + i * 16 * ROW_BYTES) for i in range(len(sums))]
             for j in range(0, len(sums[0]), 2):
                 right = self._load(b_rows + b_chunk + j * 8 * ROW_BYTES)
@@ -158,7 +128,7 @@ class MmaGemm:
     def _load(self, address: Val) -> list[list[Val]]:
         """The fragment, and for an exact product also what rounding took from it."""
         bits = ptx.load_matrices(address)
-        if self.a.dtype != FLOAT32:
+        if self.factors.a.dtype != FLOAT32:
             return [bits]
         rounded = [ptx.round_to_tf32(x) for x in bits]
         if not self.exact:
@@ -175,6 +145,6 @@ class MmaGemm:
                 parts = ptx.multiply_add(FLOAT32, a[i], b[j], parts)
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
         else:
-            totals = ptx.multiply_add(self.a.dtype, a[0], b[0], totals)
+            totals = ptx.multiply_add(self.factors.a.dtype, a[0], b[0], totals)
         for total, value in zip(block, totals, strict=True):
             total.set(value)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from compiler.codegen.language import Index, Val, as_index, builder, call, llvm_type, machine, vector
+from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, vector
 from compiler.codegen.memory import Pointer
 from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT16, INT32
+from compiler.gpu.machine import CHUNK, gpu, shared_variable
 
 WARP = 32
-CHUNK = 16  # bytes: what one thread moves at most, and a row of the 8 x 8 matrices that `load_matrices` reads
 TYPE_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "tf32"}
 
 
@@ -39,31 +39,9 @@ def registers(first: int, count: int) -> str:
     return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
 
 
-def thread_number() -> Val:
-    return Val(call("llvm.nvvm.read.ptx.sreg.tid.x", llvm_type(INT32)), INT32)
-
-
-def block_number() -> Val:
-    return Val(call("llvm.nvvm.read.ptx.sreg.ctaid.x", llvm_type(INT32)), INT32)
-
-
-def await_inputs() -> None:
-    """Every kernel's first act, before it touches the arena. It also lets the next kernel start, and wait in turn."""
-    if getattr(machine(), "starts_early", False):
-        asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
-
-
 def shared_memory() -> Val:
-    """The start of the block's dynamic shared memory, aligned for the widest swizzle."""
-    module = builder().module
-    if "shared_memory" not in module.globals:
-        memory = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), 0), "shared_memory", addrspace=3)
-        memory.align = 1024
-    return Val(builder().ptrtoint(module.globals["shared_memory"], llvm_type(INT32)), INT32)
-
-
-def barrier() -> None:
-    asm("bar.sync 0;")
+    """The start of the block's dynamic shared memory."""
+    return Val(builder().ptrtoint(shared_variable(), llvm_type(INT32)), INT32)
 
 
 def copy_chunk(to: Val, source: Pointer, is_valid: Val | None = None) -> None:
@@ -79,7 +57,7 @@ def commit_copies() -> None:
 def await_copies(pending: int) -> None:
     """Wait until only so many of this thread's groups of copies are unfinished, and then for the whole block."""
     asm(f"cp.async.wait_group {pending};")
-    barrier()
+    gpu().barrier()
 
 
 def load_shared(address: Val, dtype: np.dtype, count: int) -> list[Val]:

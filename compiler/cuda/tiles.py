@@ -8,6 +8,7 @@ from compiler.cuda.clusters import MAX_BLOCKS
 from compiler.cuda.fragments import GROUP
 from compiler.cuda.mma import MmaTile
 from compiler.cuda.wgmma import STEP_BYTES, Ring, WgmmaTile
+from compiler.gpu.gemm import largest_filled
 
 WGMMA_TILES = [
     WgmmaTile(128, 256, 1),
@@ -97,9 +98,4 @@ def rank_wgmma(forms: Sequence[Work], processors: int) -> list[Choice]:
 
 
 def choose_mma(rows: int, columns: int, batches: int, processors: int) -> MmaTile:
-    """The largest tile that is mostly filled and still gives every multiprocessor work."""
-    for tile in MMA_TILES:
-        count = batches * -(-rows // tile.rows) * -(-columns // tile.columns)
-        if count >= processors and count * tile.rows * tile.columns <= 1.4 * batches * rows * columns:
-            return tile
-    return MMA_TILES[-1]
+    return largest_filled(MMA_TILES, rows, columns, batches, processors)

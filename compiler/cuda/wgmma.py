@@ -24,6 +24,7 @@ from compiler.cuda import clusters, copy_engine, ptx
 from compiler.cuda.fragments import Results
 from compiler.dtypes import FLOAT32, INT32, INT64, UINT8
 from compiler.executable import Grid
+from compiler.gpu.machine import gpu
 
 WARPGROUP = 4 * ptx.WARP
 SHARED_BYTES = 228 * 1024  # of a multiprocessor; each block costs 1 KiB of it besides what it asks for
@@ -152,7 +153,7 @@ class WgmmaGemm:
         return ptx.shared_memory() + slot * self.ring.stage_bytes, barriers, barriers + 8, turn // self.ring.stages & 1
 
     def _first_tile(self) -> Val:
-        return ptx.block_number() // self.parts
+        return gpu().block_number() // self.parts
 
     def _corner(self, tile: Val) -> tuple[Val, Val]:
         slow, fast = unravel(tile, (0, self.neighbours))
@@ -161,14 +162,14 @@ class WgmmaGemm:
 
     def _share(self) -> tuple[Val, Val]:
         """The first of a tile's steps that this block takes, and the end of them."""
-        part = ptx.block_number() % self.parts
+        part = gpu().block_number() % self.parts
         return part * self.steps // self.parts, (part + 1) * self.steps // self.parts
 
     def _start(self) -> Val:
         """Do what needs no input, and wait for that. Gives the warp's number, in a form that the assembler knows all
         its lanes share.
         """
-        thread = ptx.thread_number()
+        thread = gpu().thread_number()
         with when(thread < self.ring.stages):
             _, full, empty, _ = self._slot(thread)
             ptx.asm("mbarrier.init.shared::cta.b64 [$0], 1;", full)
@@ -180,8 +181,8 @@ class WgmmaGemm:
             first, end = first * self.ring.taps, end * self.ring.taps
             for step in loop(first, select(top > 0, first + 1, minimum(end, first + EARLY_STEPS))):
                 copy_engine.prefetch_box(self.b, left, step * (self.ring.row_bytes // self.b.dtype.itemsize))
-        (clusters.barrier if self.ring.is_split else ptx.barrier)()
-        ptx.await_inputs()
+        (clusters.barrier if self.ring.is_split else gpu().barrier)()
+        gpu().await_inputs()
         return ptx.asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", thread // ptx.WARP, results=[INT32])[0]
 
     def _feed(self, tile: Val, first_turn: Val) -> Val:
@@ -258,7 +259,7 @@ class WgmmaGemm:
         return ptx.asm(f"{text}, ${count}, ${count + 1}, {flags};", *descriptors, updates=totals)
 
     def _release(self, turn: Val) -> None:
-        with when((ptx.thread_number() % ptx.WARP).equals(0)):
+        with when((gpu().thread_number() % ptx.WARP).equals(0)):
             ptx.asm("mbarrier.arrive.shared::cta.b64 _, [$0];", self._slot(turn)[2])
 
 

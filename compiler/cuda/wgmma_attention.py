@@ -12,6 +12,7 @@ from compiler.cuda import ptx
 from compiler.cuda.attention import FusedAttention, Queries
 from compiler.cuda.wgmma import STEP_BYTES, matrix_descriptor
 from compiler.dtypes import FLOAT32
+from compiler.gpu.machine import CHUNK, gpu
 
 DEPTH = 64
 ROW_BYTES = 128
@@ -33,11 +34,11 @@ class WgmmaAttention(FusedAttention):
         return ROW_BYTES
 
     def _chunk(self, start: Val, row: Val, chunk: Index) -> Val:
-        return start + row * ROW_BYTES + (row % 8 ^ chunk) * ptx.CHUNK
+        return start + row * ROW_BYTES + (row % 8 ^ chunk) * CHUNK
 
     def _await_copies(self) -> None:
         ptx.asm("cp.async.wait_group 0; fence.proxy.async.shared::cta;")
-        ptx.barrier()
+        gpu().barrier()
 
     def _products(self, groups: list[Queries], keys: Val) -> list[list[list[Val]]]:
         sums = self._multiply(groups[0].fragments, keys, [])

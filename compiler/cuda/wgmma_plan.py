@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler.codegen.kernel import Size, TiledAddress, sizes
-from compiler.codegen.products import zero_padded
+from compiler.codegen.products import merged_groups, zero_padded
 from compiler.cuda import tiles
 from compiler.cuda.fragments import GROUP, Results, shuffled
-from compiler.cuda.ptx import CHUNK
 from compiler.cuda.wgmma import SWIZZLES, WgmmaGemm, Windows
 from compiler.dtypes import UINT8
 from compiler.executable import Tiling
+from compiler.gpu.machine import CHUNK
 from compiler.graph.primitives import Shape, Window
 from compiler.graph.view import View
 
@@ -49,7 +49,7 @@ def gathers(image: Shape, window: Window, stops: Shape) -> bool:
 
 def merge_groups(weights: np.ndarray, groups: int, dtype: np.dtype) -> tuple[np.ndarray, int] | None:
     """The same convolution in fewer groups that each fill a tile's columns, with zeros between the old ones."""
-    columns, taps, channels = weights.shape
+    columns, _, channels = weights.shape
 
     def fits(count: int) -> bool:
         is_aligned = columns // groups * count % GROUP == 0 and channels * count * dtype.itemsize % CHUNK == 0
@@ -57,9 +57,7 @@ def merge_groups(weights: np.ndarray, groups: int, dtype: np.dtype) -> tuple[np.
 
     if not (count := next(filter(fits, range(1, MAX_MERGED_GROUPS + 1)), 0)):
         return None
-    merged = np.zeros((columns, taps, count, channels), weights.dtype)
-    merged[np.arange(columns), :, np.arange(columns) // (columns // groups) % count] = weights
-    return merged.reshape(columns, taps, -1), groups // count
+    return merged_groups(weights.swapaxes(1, 2), groups, count).swapaxes(1, 2), groups // count
 
 
 def as_blocks(given: Operands, room: int) -> Operands:

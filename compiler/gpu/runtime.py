@@ -50,7 +50,7 @@ class KernelArguments:
 
 
 def with_reciprocal(size: int) -> int:
-    """A size as kernels take it: see division.py."""
+    """A size as kernels take it: see `Reciprocal` in machine.py."""
     factor = (((1 << (size - 1).bit_length()) - size) << 32) // size + 1 if size > 0 else 0
     return factor << 32 | size & 0xFFFFFFFF
 

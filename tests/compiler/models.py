@@ -53,7 +53,7 @@ def assert_close(actual, expected, limit):
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     actual, expected = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
-    assert np.linalg.norm(actual - expected) <= limit * np.linalg.norm(expected)
+    assert np.linalg.norm(actual - expected) <= limit * np.linalg.norm(expected), "too far from the reference"
     assert np.abs(actual - expected).max(initial=0) <= 5 * limit * np.abs(expected).max(initial=0)
 
 

@@ -12,6 +12,7 @@ from compiler.cuda import build, tiles
 from compiler.cuda.fragments import shuffled
 from compiler.executable import Place
 from tests.compiler.models import LIMITS, Checker, arrays, assert_close, attention, kinds, write_model
+from tests.compiler.tiled_models import grouped_heads
 
 RESIDUAL_BLOCK = (
     "a = Conv<pads=[1,1,1,1]>(x, w1) r = Relu(a) p = MaxPool<kernel_shape=[2,2]>(r) b = Conv<pads=[1,1,1,1]>(p, w2, b2)"
@@ -69,17 +70,6 @@ def test_attention_compiles_to_one_kernel(compile_for):
     program, ptx, _ = compile_for(*attention(), arch="sm_80", precision="fp16")
     assert kinds(program) == ["attention"]
     assert "ldmatrix.sync.aligned.m8n8.x4.trans" in ptx
-
-
-def grouped_heads():
-    """Six heads of queries share two of keys and values."""
-    body = """
-        k5 = Expand(k, five) k4 = Reshape(k5, four) kt = Transpose<perm=[0,1,3,2]>(k4) v5 = Expand(v, five)
-        v4 = Reshape(v5, four) raw = MatMul(q, kt) scores = Div(raw, root) weights = Softmax(scores)
-        y = MatMul(weights, v4)
-    """
-    inputs = {"q": (2, 6, 40, 64), "k": (2, 2, 1, 40, 64), "v": (2, 2, 1, 40, 64)}
-    return body, inputs, {"five": [2, 2, 3, 40, 64], "four": [2, 6, 40, 64], "root": np.float32(8)}
 
 
 def test_grouped_heads_need_no_copy(compile_for):

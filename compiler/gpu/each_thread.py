@@ -10,12 +10,14 @@ from typing import Any
 from compiler.codegen.kernel import Size, Stage, arguments, buffers, sizes
 from compiler.codegen.language import Index, Val, when
 from compiler.codegen.schedule import Jobs, Launch
-from compiler.cuda import ptx
 from compiler.executable import Grid
+from compiler.gpu.machine import gpu
 from compiler.graph.graph import merge_origins
 
+MAX_THREADS = 1024
 THREADS = 256
 SMALL_THREADS = 128  # where jobs are few, so that they reach more multiprocessors
+TOTALS_BYTES = 8 * MAX_THREADS // 32  # of shared memory: a total for each warp
 MAX_BUNDLE = 32
 MAX_BUNDLED_JOBS = 1 << 17  # about as many as take the time of a launch
 MAX_ARGUMENTS = 500  # a launch has 4 KiB for them
@@ -30,7 +32,7 @@ class EachThread:
 
     @property
     def grid(self) -> Grid:
-        return Grid(-(-self.body.jobs.number // self.threads), self.threads, 8 * ptx.WARP)  # a total for each warp
+        return Grid(-(-self.body.jobs.number // self.threads), self.threads, TOTALS_BYTES)
 
     def program(self, stage: Stage) -> Callable[..., None]:
         run = stage(EachThread._run)
@@ -41,8 +43,8 @@ class EachThread:
         return each_thread
 
     def _run(self) -> None:
-        ptx.await_inputs()
-        job = ptx.block_number() * self.threads + ptx.thread_number()
+        gpu().await_inputs()
+        job = gpu().block_number() * self.threads + gpu().thread_number()
         with when(job.is_within(self.body.jobs)):
             self.body.run(job)
 
@@ -61,35 +63,36 @@ class Bundle:
                 body.run(job - start)
 
 
-def bundled(launches: Sequence[Launch]) -> list[Launch]:
+def bundled(launches: Sequence[Launch], warp: int) -> list[Launch]:
     """Small neighbours that do not read each other's results become one launch, such as a recommender's lookups."""
     runs: list[list[Launch]] = []
     for launch in launches:
-        if runs and _can_join(runs[-1], launch):
+        if runs and _can_join(runs[-1], launch, warp):
             runs[-1].append(launch)
         else:
             runs.append([launch])
-    return [_bundle(run) if len(run) > 1 else run[0] for run in runs]
+    return [_bundle(run, warp) if len(run) > 1 else run[0] for run in runs]
 
 
-def _small_body(launch: Launch) -> Jobs | None:
+def _small_body(launch: Launch, warp: int) -> Jobs | None:
     if launch.rivals or not isinstance(launch.kernel, EachThread):
         return None
     body = launch.kernel.body
-    return body if body.jobs.number <= MAX_BUNDLED_JOBS and getattr(body, "team", 1) in (1, ptx.WARP) else None
+    return body if body.jobs.number <= MAX_BUNDLED_JOBS and getattr(body, "team", 1) in (1, warp) else None
 
 
-def _can_join(run: list[Launch], launch: Launch) -> bool:
-    if not (_small_body(launch) and _small_body(run[0]) and len(run) < MAX_BUNDLE):
+def _can_join(run: list[Launch], launch: Launch, warp: int) -> bool:
+    if not (_small_body(launch, warp) and _small_body(run[0], warp) and len(run) < MAX_BUNDLE):
         return False
     written = {buffer for each in run for buffer in buffers(each.kernel, is_written=True)}
     fits = sum(len([*arguments(each.kernel)]) + 1 for each in (*run, launch)) < MAX_ARGUMENTS
     return fits and written.isdisjoint(buffers(launch.kernel, is_written=False))
 
 
-def _bundle(run: list[Launch]) -> Launch:
-    bodies, nodes = tuple(filter(None, map(_small_body, run))), [launch.node for launch in run]
-    *starts, end = accumulate((body.jobs.number + -body.jobs.number % ptx.WARP for body in bodies), initial=0)
+def _bundle(run: list[Launch], warp: int) -> Launch:
+    bodies = tuple(filter(None, (_small_body(launch, warp) for launch in run)))
+    nodes = [launch.node for launch in run]
+    *starts, end = accumulate((body.jobs.number + -body.jobs.number % warp for body in bodies), initial=0)
     output = replace(nodes[0].output, parts=[part for node in nodes for part in node.output.parts or [node.output]])
     kind = next((launch.kind for launch in run if launch.kind != "copy"), "copy")
     node = replace(nodes[0], output=output, origins=merge_origins(*nodes))

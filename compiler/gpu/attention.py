@@ -1,0 +1,146 @@
+"""The tiled attention kernel, which runs on any GPU. Its multiplier decides whether it uses matrix instructions.
+
+A thread has a part of one query, with its running maximum and sum, so the softmax needs one sweep. All operands of
+both products lie in shared memory, the values transposed, so the kernel needs to know no instruction's layout. A step
+is 64 bytes of keys: float32 heads of 128 then just fit in 64 KiB.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from compiler.codegen.formulas import LOG2_E
+from compiler.codegen.kernel import Stage
+from compiler.codegen.language import (
+    Index,
+    Val,
+    Var,
+    as_index,
+    constant,
+    loop,
+    machine,
+    maximum,
+    minimum,
+    unravel,
+    vector,
+    when,
+)
+from compiler.codegen.memory import Span
+from compiler.codegen.operands import Operand
+from compiler.dtypes import FLOAT32
+from compiler.executable import Grid
+from compiler.gpu.attention_plan import LOWEST, AttentionKernel
+from compiler.gpu.machine import CHUNK, gpu
+from compiler.gpu.multiplier import BLOCK_COLUMNS, Multiplier, Sums
+from compiler.gpu.panels import Shapes, panel_bytes, panels
+
+HEIGHT = 64
+STORED_LANES = 4  # what the output is aligned for
+
+
+@dataclass(frozen=True)
+class TiledAttention(AttentionKernel):
+    multiplier: Multiplier
+
+    blocks_per_processor = 1
+    most_score_lanes = 4
+
+    @staticmethod
+    def keys_per_step(dtype: np.dtype) -> int:
+        return 64 // dtype.itemsize
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.blocks.number, self._threads, panel_bytes(self._dtype, self._panel_shapes))
+
+    @property
+    def _threads(self) -> int:
+        return self.height // self.multiplier.rows * self.multiplier.warp
+
+    @property
+    def _panel_shapes(self) -> Shapes:
+        """Of the queries, keys, values and weights."""
+        return (self.height, self.depth), (self._step, self.depth), (self.depth, self._step), (self.height, self._step)
+
+    def program(self, stage: Stage) -> Callable[..., None]:
+        attend = stage(TiledAttention._attend)
+
+        def tiled_attention(p: Any) -> None:
+            attend(p)
+
+        return tiled_attention
+
+    def _attend(self) -> None:
+        head, top, (q, k, v, output) = self._share()
+        multiplier, (own_row, own_column) = self.multiplier, self.multiplier.place()
+        warp_top = gpu().thread_number() // multiplier.warp * multiplier.rows
+        token = top + warp_top + own_row
+        queries, keys, values, weights = panels(self._dtype, self._panel_shapes)
+        gpu().await_inputs()
+        for row, column, chunk in self._chunks(q, top, self.height, self.queries):
+            queries.at(row, column).store(Span(0, chunk.lanes), chunk)
+        highest, total = Var(constant(LOWEST, FLOAT32)), Var(constant(0, FLOAT32))
+        mix = multiplier.zeros(multiplier.rows, self.depth)
+        for first_key in loop(0, self._keys_of_block(top), self._step):
+            for row, column, chunk in self._chunks(k, first_key, self._step, self.keys):
+                keys.at(row, column).store(Span(0, chunk.lanes), chunk)
+            for row, column, chunk in self._chunks(v, first_key, self._step, self.keys):
+                for i, value in enumerate(chunk.split()):
+                    values.at(column + i, row).store(Span(), value)
+            gpu().barrier()
+            products = multiplier.zeros(multiplier.rows, self._step)
+            multiplier.add_products(products, queries.from_row(warp_top), keys, self.depth)
+            scores = self._scores(products, head, minimum(token, as_index(self.queries) - 1), first_key + own_column)
+            fresh = self._weigh(scores, highest, total, mix)
+            for j, first in enumerate(range(0, len(fresh), multiplier.run)):
+                start = weights.at(warp_top + own_row, own_column + j * BLOCK_COLUMNS)
+                start.store(Span(0, multiplier.run), vector(fresh[first : first + multiplier.run]))
+            gpu().barrier()
+            multiplier.add_products(mix, weights.from_row(warp_top), values, self._step)
+            gpu().barrier()
+        scale = 1 / self._across_row(Val.__add__, total.get())
+        with when(token < self.queries):
+            for j, run in enumerate(mix[0]):
+                for first in range(0, multiplier.run, STORED_LANES):
+                    span = Span(own_column + (j * BLOCK_COLUMNS + first), STORED_LANES)
+                    output.at([token]).start.store(span, run.get().part(first, STORED_LANES) * scale)
+
+    def _chunks(self, source: Operand, first: Val, count: int, end: Index) -> Iterator[tuple[Val, Val, Val]]:
+        """This thread's share of `count` tokens: each chunk's row, column and values. The last token fills the rest."""
+        size = CHUNK // self._dtype.itemsize
+        chunks = self.depth // size
+        for turn in range(0, count * chunks, self._threads):
+            row, chunk = unravel(gpu().thread_number() + turn, (count, chunks))
+            with when(row < count) if turn + self._threads > count * chunks else nullcontext():
+                start = source.at([minimum(first + row, as_index(end) - 1)]).start
+                yield row, chunk * size, start.load_stored(Span(chunk * size, size))
+
+    def _scores(self, products: Sums, head: Val, token: Val, first_key: Val) -> list[Val]:
+        formula, end, scores = self.scores.row(head * self.queries + token), self._keys_of_query(token), []
+        for j, run in enumerate(products[0]):
+            for first in range(0, self.multiplier.run, self.score_lanes):
+                key = first_key + (j * BLOCK_COLUMNS + first)
+                scores += self._masked_scores(formula, run.get().part(first, self.score_lanes), key, end)
+        return scores
+
+    def _weigh(self, scores: list[Val], highest: Var, total: Var, mix: Sums) -> list[Val]:
+        """The next weights, after rescaling what the query has so far to the new maximum."""
+        new = self._across_row(maximum, reduce(maximum, scores, highest.get()))
+        fade, *weights = (machine().exp2((x - new) * (LOG2_E * (self.scale or 1))) for x in (highest.get(), *scores))
+        highest.set(new)
+        total.set(sum(weights, total.get() * fade))
+        for run in mix[0]:
+            run.set(run.get() * fade)
+        return weights
+
+    def _across_row(self, combine: Callable[[Val, Val], Val], x: Val) -> Val:
+        distance = self.multiplier.rows
+        while distance < self.multiplier.warp:
+            x, distance = combine(x, gpu().exchange(x, distance)), 2 * distance
+        return x

@@ -1,0 +1,146 @@
+"""The tiled matrix kernel, which runs on any GPU. Its multiplier decides whether it uses matrix instructions.
+
+A step takes 64 bytes of depth from every row and column of a tile into shared memory. The next step's chunks wait in
+registers meanwhile, so the largest tile needs 20 KiB, and three blocks fit in the 64 KiB of an AMD compute unit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from compiler.codegen.epilogue import Epilogue
+from compiler.codegen.kernel import Size, Stage
+from compiler.codegen.language import Index, Val, Var, as_index, loop, minimum, unravel, when
+from compiler.codegen.memory import Pointer, Span
+from compiler.executable import Grid
+from compiler.gpu.factors import Factors
+from compiler.gpu.machine import CHUNK, gpu
+from compiler.gpu.multiplier import BLOCK_COLUMNS, Multiplier, Sums
+from compiler.gpu.panels import Shapes, panel_bytes, panels
+
+THREADS = 256
+CHUNKS = 4  # of a row, in a step
+APART = THREADS // CHUNKS  # the rows that one thread copies
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
+
+
+AnyTile = TypeVar("AnyTile", bound=Tile)
+TILES = [Tile(128, 128), Tile(128, 64), Tile(64, 64)]
+NARROW_TILES = [Tile(128, 16), Tile(128, 32)]
+
+
+def largest_filled(tiles: Sequence[AnyTile], rows: int, columns: int, batches: int, processors: int) -> AnyTile:
+    """The first tile that is mostly filled and still gives every processor work, or else the last."""
+    for tile in tiles:
+        count = batches * -(-rows // tile.rows) * -(-columns // tile.columns)
+        if count >= processors and count * tile.rows * tile.columns <= 1.4 * batches * rows * columns:
+            return tile
+    return tiles[-1]
+
+
+def rank_tiles(rows: int, columns: int, batches: int, processors: int) -> list[Tile]:
+    """The likely best first."""
+    if narrow := [tile for tile in NARROW_TILES if columns <= tile.columns]:
+        return narrow[:1]
+    best = largest_filled(TILES, rows, columns, batches, processors)
+    return sorted(TILES, key=lambda tile: tile != best)
+
+
+@dataclass(frozen=True)
+class TiledGemm:
+    tile: Tile
+    multiplier: Multiplier
+    factors: Factors
+    zeros: Pointer  # a chunk of them, read in place of one that does not exist
+    row_tiles: Size
+    column_tiles: Size
+    tiles: Size
+    epilogue: Epilogue
+    rows: Index
+    columns: Index
+    lanes: int  # of the epilogue
+    ragged: bool  # whether a tile can reach past the last column
+
+    blocks_per_processor = 1
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.tiles.number, THREADS, panel_bytes(self.zeros.dtype, self._panel_shapes))
+
+    @property
+    def _chunk(self) -> int:
+        return CHUNK // self.zeros.dtype.itemsize
+
+    @property
+    def _panel_shapes(self) -> Shapes:
+        """Every thread copies a column, even where the tile has fewer."""
+        return [(count, CHUNKS * self._chunk) for count in (self.tile.rows, max(self.tile.columns, APART))]
+
+    def program(self, stage: Stage) -> Callable[..., None]:
+        multiply = stage(TiledGemm._multiply)
+
+        def tiled_gemm(p: Any) -> None:
+            multiply(p)
+
+        return tiled_gemm
+
+    def _multiply(self) -> None:
+        batch, down, across = unravel(gpu().block_number(), (0, self.row_tiles, self.column_tiles))
+        top, left, thread = down * self.tile.rows, across * self.tile.columns, gpu().thread_number()
+        gpu().await_inputs()
+        a_start, b_start, first_row, first_column = self.factors.batch(batch)
+        fetch = self._fetcher(self.factors.a + a_start, self.factors.b + b_start, top, left)
+        a, b = panels(self.zeros.dtype, self._panel_shapes)
+        slots = [
+            panel.at(thread // CHUNKS + row, thread % CHUNKS * self._chunk)
+            for panel, (rows, _) in zip((a, b), self._panel_shapes, strict=True)
+            for row in range(0, rows, APART)
+        ]
+        warps_across = 2 if self.tile in TILES else 1
+        height, width = self.tile.rows * warps_across * gpu().warp // THREADS, self.tile.columns // warps_across
+        warp_top, warp_left = thread // gpu().warp // warps_across * height, thread // gpu().warp % warps_across * width
+        sums, per_step = self.multiplier.zeros(height, width), CHUNKS * self._chunk
+        last_step = (as_index(self.factors.depth) - 1) // per_step
+        waiting = [*map(Var, fetch(as_index(0)))]
+        for step in loop(0, last_step + 1):
+            for slot, chunk in zip(slots, waiting, strict=True):
+                slot.store(Span(0, self._chunk), chunk.get())
+            gpu().barrier()
+            for chunk, value in zip(waiting, fetch(minimum(step + 1, last_step)), strict=True):
+                chunk.set(value)
+            self.multiplier.add_products(sums, a.from_row(warp_top), b.from_row(warp_left), per_step)
+            gpu().barrier()
+        self._store(sums, top + warp_top, left + warp_left, first_row, first_column)
+
+    def _fetcher(self, a: Pointer, b: Pointer, top: Val, left: Val) -> Callable[[Val], list[Val]]:
+        """Each thread loads the same chunk of a few rows. Rows past the end repeat the last, and are not stored."""
+        row, chunk = unravel(gpu().thread_number(), (APART, CHUNKS))
+        rows = [minimum(top + row + i, as_index(self.rows) - 1) for i in range(0, self.tile.rows, APART)]
+        pixels = [unravel(each, self.factors.row_sizes) for each in rows]
+        columns = [minimum(left + row + i, as_index(self.columns) - 1) for i in range(0, self.tile.columns, APART)]
+
+        def fetch(step: Val) -> list[Val]:
+            chunks = self.factors.chunks(a, b, pixels, columns, step * CHUNKS + chunk)
+            return [source.or_else(exists, self.zeros).load_stored(Span(0, self._chunk)) for source, exists in chunks]
+
+        return fetch
+
+    def _store(self, sums: Sums, top: Val, left: Val, first_row: Val, first_column: Val) -> None:
+        own_row, own_column = self.multiplier.place()
+        for i, totals in enumerate(sums):
+            row = top + own_row + i * self.multiplier.rows
+            with when(row < self.rows):
+                end = self.epilogue.row(first_row + row)
+                for j, total in enumerate(totals):
+                    for first in range(0, self.multiplier.run, self.lanes):
+                        column = left + own_column + (j * BLOCK_COLUMNS + first)
+                        with when(column < self.columns) if self.ragged else nullcontext():
+                            end.finish(Span(first_column + column, self.lanes), total.get().part(first, self.lanes))

@@ -1,0 +1,113 @@
+"""The primitives that every GPU has. A vector is the few elements that one thread moves at once.
+
+A warp, which AMD calls a wave, is the 32 or 64 threads that run in step.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from compiler.codegen.language import Divisor, Val, builder, llvm_type, machine, vector
+from compiler.dtypes import HALVES, INT32
+
+GLOBAL_MEMORY, SHARED_MEMORY = 1, 3  # LLVM's address spaces, the same for both makers
+CHUNK = 16  # bytes: what one thread moves at most
+
+
+class GpuMachine(ABC):
+    """With a target's arithmetic added, it is a `Machine`."""
+
+    index: np.dtype = INT32
+    address_space = GLOBAL_MEMORY
+    warp: int
+
+    @abstractmethod
+    def thread_number(self) -> Val: ...
+
+    @abstractmethod
+    def block_number(self) -> Val: ...
+
+    @abstractmethod
+    def barrier(self) -> None:
+        """Wait for the whole block, and for what it has written to shared memory."""
+
+    @abstractmethod
+    def await_inputs(self) -> None:
+        """Every kernel's first act, before it touches the arena."""
+
+    @abstractmethod
+    def exchange_word(self, word: Val, distance: int) -> Val:
+        """As `exchange`, for 32 bits."""
+
+    @abstractmethod
+    def leading_zeros(self, word: Val) -> Val: ...
+
+    @abstractmethod
+    def high_product(self, a: Val, b: Val) -> Val:
+        """The upper half of the product of two unsigned words."""
+
+    def size(self, argument: Val) -> Val:
+        return Reciprocal(argument)
+
+    def load(self, pointer: Any, dtype: np.dtype, lanes: int, count: Val | None) -> Val:
+        assert count is None
+        space = pointer.type.addrspace
+        pointer = builder().bitcast(pointer, _moved_as(dtype, lanes).as_pointer(space))
+        value = builder().load(pointer, align=min(lanes * dtype.itemsize, CHUNK))
+        if space == GLOBAL_MEMORY:  # no kernel reads what it writes there
+            value.set_metadata("invariant.load", builder().module.add_metadata([]))
+        return Val(builder().bitcast(value, llvm_type(dtype, lanes)), dtype)
+
+    def store(self, pointer: Any, value: Val, count: Val | None) -> None:
+        assert count is None
+        moved = _moved_as(value.dtype, value.lanes)
+        pointer = builder().bitcast(pointer, moved.as_pointer(pointer.type.addrspace))
+        alignment = min(value.lanes * value.dtype.itemsize, CHUNK)
+        builder().store(builder().bitcast(value.llvm, moved), pointer, align=alignment)
+
+    def exchange(self, x: Val, distance: int) -> Val:
+        words = x.to(INT32) if is_under_a_word(x) else x.bits_as(INT32)
+        theirs = vector([self.exchange_word(word, distance) for word in words.split()])
+        return theirs.to(x.dtype) if is_under_a_word(x) else theirs.bits_as(x.dtype)
+
+
+class Reciprocal(Divisor):
+    """Division by a kernel's argument in three instructions, not twenty: most of a small job is finding its place.
+
+    An argument has 64 bits and a size needs 32, so `with_reciprocal` puts the size's reciprocal in the upper half.
+    It is exact for dividends from 0 to 2 ** 31 - 1.
+    """
+
+    def __init__(self, argument: Val) -> None:
+        super().__init__(argument.to(INT32).llvm, INT32)
+        self._factor = (argument >> 32).to(INT32)
+
+    def into(self, dividend: Val) -> Val:
+        zeros = gpu().leading_zeros(self - 1)
+        return (gpu().high_product(dividend, self._factor) + dividend) >> (32 - zeros)
+
+
+def gpu() -> GpuMachine:
+    current = machine()
+    assert isinstance(current, GpuMachine)
+    return current
+
+
+def shared_variable() -> Any:
+    """The block's dynamic shared memory, as an LLVM variable. It is aligned for CUDA's widest swizzle."""
+    module = builder().module
+    if "shared_memory" not in module.globals:
+        memory = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), 0), "shared_memory", addrspace=SHARED_MEMORY)
+        memory.align = 1024
+    return module.globals["shared_memory"]
+
+
+def is_under_a_word(x: Val) -> bool:
+    return x.dtype.itemsize < 4
+
+
+def _moved_as(dtype: np.dtype, lanes: int) -> Any:
+    """16-bit floats move in pairs, which is also how they convert."""
+    return llvm_type(INT32, lanes // 2) if dtype in HALVES and lanes > 1 else llvm_type(dtype, lanes)

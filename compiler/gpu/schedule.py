@@ -1,0 +1,154 @@
+"""Plans any GPU's kernels, and aligns their operands. A target may replace the tiled matrix kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from compiler.codegen.epilogue import Epilogue
+from compiler.codegen.kernel import Address, Kernel, Size
+from compiler.codegen.operands import Workers
+from compiler.codegen.padding import pad_kernel
+from compiler.codegen.products import Batches, groups_that_fill, merged_groups, window_corners, zero_padded
+from compiler.codegen.schedule import Jobs, Launch, Schedule, results_of, view_of
+from compiler.codegen.strips import fits_strips, strips_kernels
+from compiler.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, LEVELS, UINT8
+from compiler.gpu import gemm
+from compiler.gpu.attention import HEIGHT, TiledAttention
+from compiler.gpu.each_thread import MAX_THREADS, SMALL_THREADS, THREADS, EachThread, bundled
+from compiler.gpu.factors import Factors, Taps
+from compiler.gpu.machine import CHUNK
+from compiler.gpu.multiplier import BLOCK_COLUMNS, Multiplier
+from compiler.graph.graph import Graph, Node, Value
+from compiler.graph.primitives import Attention, Conv, Pool, Shape
+from compiler.graph.view import View, collapse
+from compiler.target import Target
+
+
+class GpuSchedule(Schedule):
+    def __init__(self, target: Target, warp: int) -> None:
+        super().__init__(target)
+        self.workers = Workers(8, masks=False, team=MAX_THREADS, job_size=1, wanted=512 * target.processors, warp=warp)
+
+    def plan(self, graph: Graph) -> None:
+        super().plan(graph)
+        self.launches = bundled(self.launches, self.workers.warp)
+
+    def deal(self, body: Jobs) -> Kernel:
+        team = getattr(body, "team", 1)
+        usual = SMALL_THREADS if body.jobs.number < self.workers.wanted else THREADS
+        return EachThread(body, team if team > self.workers.warp else usual)
+
+    def product(self, node: Node) -> Sequence[Kernel]:
+        if isinstance(node.op, Attention):
+            dtype = self._operand_type(node)
+            q, v = (self._in_chunks(view_of(node.inputs[i]), dtype) for i in (0, 2))
+            return self._attention(node, (q, self._depth_last(node.inputs[1], dtype), v))
+        return self._convolution(node, node.op) if isinstance(node.op, Conv) else self._matmul(node)
+
+    def padded_copy(self, source: View, dtype: np.dtype, shape: Shape, starts: Sequence[int] | None = None) -> View:
+        if shape == source.shape:
+            return super().padded_copy(source, dtype, shape)
+        result = View.dense(shape, dtype)
+        kernel = pad_kernel(source, result, starts or [0] * len(shape), self.workers)
+        self.launches.append(Launch(self.deal(kernel), "copy", self._node))
+        return result
+
+    def _slide(self, node: Node, op: Pool | Conv) -> Sequence[Kernel]:
+        if not fits_strips(op.window):
+            return super()._slide(node, op)
+        return [*map(self.deal, strips_kernels(*self._sliding(node, op)))]
+
+    def _multiplier(self, dtype: np.dtype) -> Multiplier:
+        return Multiplier(self.workers.warp)
+
+    def _operand_type(self, node: Node) -> np.dtype:
+        """Both operands are converted to 16 bits if one has them, or if that is the precision asked for."""
+        if node.inputs[0].dtype in (LEVELS, UINT8):
+            return FLOAT16
+        if self.target.is_strict and node.output.dtype in FLOATS:
+            return FLOAT32
+        return next((value.dtype for value in node.inputs[:2] if value.dtype in HALVES), self.target.dtype)
+
+    def _in_chunks(self, view: View, dtype: np.dtype) -> View:
+        """With a last axis of whole, aligned 16-byte chunks of `dtype`: the view itself, or a zero-padded copy."""
+        chunk = CHUNK // dtype.itemsize
+        aligned = math.gcd(chunk, view.offset, view.shape[-1], *view.strides[:-1]) == chunk
+        return view if view.dtype == dtype and view.strides[-1] == 1 and aligned else self._chunked_copy(view, dtype)
+
+    def _chunked_copy(self, view: View, dtype: np.dtype) -> View:
+        length = view.shape[-1]
+        return self.padded_copy(view, dtype, (*view.shape[:-1], length + -length % (CHUNK // dtype.itemsize)))
+
+    def _depth_last(self, matrices: Value, dtype: np.dtype) -> View:
+        if matrices.data is None:
+            return self._in_chunks(view_of(matrices).move_last(-2), dtype)
+        return View.of(_packed(matrices.data.swapaxes(-1, -2), dtype))
+
+    def _matmul(self, node: Node) -> Sequence[Kernel]:
+        (left, right), dtype = node.inputs, self._operand_type(node)
+        a, b = self._in_chunks(view_of(left), dtype), self._depth_last(right, dtype)
+        batches = Batches.of_matmul(a, b.axes(None, -2), node.output.shape)
+        runs = collapse(batches.rows.shape, [batches.rows.strides])
+        rows = replace(batches.rows, shape=tuple(size for size, _ in runs), strides=tuple(s for _, (s,) in runs))
+        return self._gemm(node, replace(batches, rows=rows), None, b)
+
+    def _convolution(self, node: Node, op: Conv) -> Sequence[Kernel]:
+        return self._implicit_gemm(node, op, groups_that_fill(BLOCK_COLUMNS, node.output.shape[1], op.groups))
+
+    def _implicit_gemm(self, node: Node, op: Conv, merged: int) -> Sequence[Kernel]:
+        """With so many of the groups as one."""
+        image, dtype, groups = view_of(node.inputs[0]).move_last(1), self._operand_type(node), op.groups // merged
+        assert node.inputs[1].data is not None
+        weights = merged_groups(node.inputs[1].data, op.groups, merged)
+        grouped = image.reshape((*image.shape[:-1], groups, weights.shape[1]))
+        assert grouped  # splitting one axis never needs a copy
+        grouped = self._in_chunks(grouped, dtype)
+        image = replace(
+            grouped.axes(None, -2), shape=(*image.shape[:-1], grouped.shape[-1]), strides=(*grouped.strides[:-2], 1)
+        )
+        b = View.of(_packed(np.moveaxis(weights, 1, -1), dtype).reshape(groups, len(weights) // groups, -1))
+        corners = window_corners(image, node.output.shape[2:], op.window.strides)
+        batches = Batches.of_groups(corners, groups, grouped.strides[-2], b.strides[0], b.shape[1])
+        return self._gemm(node, batches, Taps.over(image, op.window), b)
+
+    def _epilogue(self, node: Node, columns: int) -> tuple[Epilogue, int]:
+        """And its widest vector, for products of so many columns."""
+        formula, views = results_of(node)
+        lanes = math.gcd(self.workers.lanes_for(views), columns, CHUNK // node.output.dtype.itemsize)
+        return Epilogue.of(formula, views[:-1], views[-1]), lanes
+
+    def _gemm(self, node: Node, batches: Batches, taps: Taps | None, b: View) -> Sequence[Kernel]:
+        rows, columns, count = batches.rows.size, b.shape[-2], len(batches.table)
+        (epilogue, lanes), multiplier = self._epilogue(node, columns), self._multiplier(b.dtype)
+        factors, zeros = Factors.of(batches, taps, b), Address(View.of(np.zeros(CHUNK // b.dtype.itemsize, b.dtype)))
+
+        def kernel(tile: gemm.Tile) -> gemm.TiledGemm:
+            row_tiles, column_tiles = -(-rows // tile.rows), -(-columns // tile.columns)
+            return gemm.TiledGemm(
+                tile=tile,
+                multiplier=multiplier,
+                factors=factors,
+                zeros=zeros,
+                row_tiles=Size(row_tiles),
+                column_tiles=Size(column_tiles),
+                tiles=Size(count * row_tiles * column_tiles),
+                epilogue=epilogue,
+                rows=Size(rows),
+                columns=Size(columns),
+                lanes=min(lanes, multiplier.run),
+                ragged=columns % tile.columns != 0,
+            )
+
+        return [*map(kernel, gemm.rank_tiles(rows, columns, count, self.target.processors))]
+
+    def _attention(self, node: Node, operands: Sequence[View]) -> Sequence[Kernel]:
+        multiplier = self._multiplier(operands[0].dtype)
+        return TiledAttention.candidates(node, operands, [HEIGHT], self.workers, multiplier=multiplier)
+
+
+def _packed(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.ascontiguousarray(zero_padded(weights, -1, CHUNK // dtype.itemsize), dtype)
