@@ -63,8 +63,7 @@ def make_request(
     if not (path := Path(model)).is_file():
         raise ValueError(f"there is no model file {path}")
     if target not in TOOLS:
-        error = NotImplementedError if target == "rocm" else ValueError
-        raise error(f"the compiler has no target {target!r}; it has {', '.join(TOOLS)}")
+        raise ValueError(f"the compiler has no target {target!r}; it has {', '.join(TOOLS)}")
     if precision not in PRECISIONS:
         raise ValueError(f"the compiler has no precision {precision!r}; it has {', '.join(PRECISIONS)}")
     if calibration is not None and not Path(calibration).is_file():

@@ -20,6 +20,7 @@ SETTLED_SECONDS = 2  # a file changed more recently might change again within on
 TOOLS = {
     "cpu": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba", "llvmlite"),
     "cuda": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba-cuda", "llvmlite", "nvidia-nvvm", "nvidia-nvjitlink"),
+    "rocm": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba", "llvmlite"),
 }
 
 

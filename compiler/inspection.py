@@ -15,7 +15,7 @@ from compiler.graph.graph import Graph, Node, Value
 from compiler.pipeline import SWITCHES, stages
 from compiler.program import Program
 
-CODE_SUFFIXES = {"cpu": "o", "cuda": "cubin"}
+CODE_SUFFIXES = {"cpu": "o", "cuda": "cubin", "rocm": "hsaco"}
 
 
 def switches() -> list[str]:

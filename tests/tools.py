@@ -11,7 +11,7 @@ from pathlib import Path
 import requests
 from filelock import FileLock
 
-VERSIONS = {"act": "0.2.87", "actionlint": "1.7.12", "gitea": "1.25", "zizmor": "1.23.1"}
+VERSIONS = {"act": "0.2.87", "actionlint": "1.7.12", "gitea": "1.25", "lld": "22", "zizmor": "1.23.1"}
 OPENAPI_VERSION = "24.0.0"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pacebot-tests"
 

@@ -1,10 +1,15 @@
+import os
+
 import pytest
 
+from tests import tools
 from tests.compiler.models import Checker
 
 TARGETS = [
     pytest.param({"target": "cpu"}, id="cpu"),
     pytest.param({"target": "cuda"}, id="cuda", marks=pytest.mark.gpu),
+    pytest.param({"target": "rocm", "arch": "gfx942"}, id="gfx942", marks=pytest.mark.zoo),
+    pytest.param({"target": "rocm", "arch": "gfx1201"}, id="gfx1201", marks=pytest.mark.zoo),
 ]
 
 
@@ -19,9 +24,27 @@ def cache_folder(kernel_cache, monkeypatch):
     monkeypatch.setenv("PACEBOT_CACHE", str(kernel_cache))
 
 
+@pytest.fixture
+def linker(monkeypatch):
+    monkeypatch.setenv("PATH", f"{tools.program('lld').parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture
+def simulated(kernel_cache, cache_folder, linker, monkeypatch):
+    """ROCm programs stop short of machine code, in a cache of their own, and run in the simulation."""
+    from tests.compiler.simulation.waves import Simulation
+
+    monkeypatch.setenv("PACEBOT_CACHE", str(kernel_cache / "simulated"))
+    monkeypatch.setattr("compiler.machine_code._cores", list)  # other processes would build real code objects
+    monkeypatch.setattr("compiler.rocm.build.code_object", lambda module, _: str(module).encode())
+    monkeypatch.setattr("compiler.rocm.runtime.Runtime", Simulation)
+
+
 @pytest.fixture(params=TARGETS)
 def check(request, tmp_path):
     """Compares a model with onnxruntime on each target."""
+    if request.param["target"] == "rocm":
+        request.getfixturevalue("simulated")
     return Checker(tmp_path, request.param)
 
 

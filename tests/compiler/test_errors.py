@@ -41,7 +41,7 @@ def test_a_broken_file_is_named(tmp_path, spoil):
     ("arguments", "error", "words"),
     [
         ({"target": "tpu"}, ValueError, "no target 'tpu'; it has cpu, cuda"),
-        ({"target": "rocm"}, NotImplementedError, "no target 'rocm'"),
+        ({"target": "rocm", "arch": "gfx940"}, ValueError, "'gfx940'; it knows gfx900, .* gfx1201"),
         ({"precision": "fp8"}, ValueError, "no precision 'fp8'"),
         ({"precision": "int8", "calibration": "absent.npz"}, ValueError, "no calibration file absent.npz"),
         ({"threads": 0}, ValueError, "threads is 0"),

@@ -1,0 +1,78 @@
+"""The vector language's primitives on an AMD GPU."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from compiler.codegen.halves import PlainHalves
+from compiler.codegen.language import Val, builder, call, llvm_type, vector, when
+from compiler.codegen.memory import Span
+from compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from compiler.gpu.machine import GpuMachine, is_under_a_word
+from compiler.gpu.panels import shared_memory
+from compiler.rocm.maths import FUNCTIONS
+
+UINT32 = np.dtype(np.uint32)
+INTRINSICS = ("ceil", "copysign", "fabs", "floor", "fma", "rint", "sqrt")
+
+
+class RocmMachine(PlainHalves, GpuMachine):
+    def __init__(self, warp: int) -> None:
+        self.warp = warp
+
+    def thread_number(self) -> Val:
+        return Val(call("llvm.amdgcn.workitem.id.x", llvm_type(INT32)), INT32)
+
+    def block_number(self) -> Val:
+        return Val(call("llvm.amdgcn.workgroup.id.x", llvm_type(INT32)), INT32)
+
+    def barrier(self) -> None:
+        builder().fence("release", "workgroup")
+        call("llvm.amdgcn.s.barrier", ir.VoidType())
+        builder().fence("acquire", "workgroup")
+
+    def await_inputs(self) -> None:
+        """No kernel starts before those that it reads from have ended."""
+
+    def exchange_word(self, word: Val, distance: int) -> Val:
+        source_in_bytes = (self.thread_number() % self.warp ^ distance) * 4
+        return _each_lane("llvm.amdgcn.ds.bpermute", source_in_bytes, word)
+
+    def from_warps(self, x: Val, warps: int) -> Val:
+        thread, totals = self.thread_number(), shared_memory(INT32 if is_under_a_word(x) else x.dtype)
+        self.barrier()  # others may still be reading the previous totals
+        with when((thread % self.warp).equals(0)):
+            totals.store(Span(thread // self.warp), x)
+        self.barrier()
+        return totals[thread % warps].to(x.dtype)
+
+    def leading_zeros(self, word: Val) -> Val:
+        may_fail_on_zero = ir.IntType(1)(0)
+        return Val(call("llvm.ctlz.i32", llvm_type(INT32), word.llvm, may_fail_on_zero), INT32)
+
+    def high_product(self, a: Val, b: Val) -> Val:
+        return (a.bits_as(UINT32).to(INT64) * b.bits_as(UINT32).to(INT64) >> 32).to(INT32)
+
+    def prefetch(self, pointer: Any) -> None:
+        """There is no such instruction."""
+
+    def divide(self, a: Val, b: Val) -> Val:
+        return Val(builder().fdiv(a.llvm, b.llvm), FLOAT32)
+
+    def exp2(self, x: Val) -> Val:
+        """Below 2 ** -126 the result is 0, not a denormal."""
+        return _each_lane("llvm.amdgcn.exp2.f32", x)
+
+    def math(self, name: str, *args: Val) -> Val:
+        dtype = args[0].dtype
+        if name == "fmod":
+            return Val(builder().frem(*(arg.llvm for arg in args)), dtype)
+        if name in INTRINSICS or (name, dtype) == ("log", FLOAT32):
+            return _each_lane(f"llvm.{name}.f{8 * dtype.itemsize}", *args)
+        return FUNCTIONS[name](*(arg.to(FLOAT64) for arg in args)).to(dtype)
+
+
+def _each_lane(intrinsic: str, *args: Val) -> Val:
+    dtype, lanes = args[0].dtype, zip(*(arg.split() for arg in args), strict=True)
+    return vector([Val(call(intrinsic, llvm_type(dtype), *(x.llvm for x in lane)), dtype) for lane in lanes])

@@ -1,0 +1,29 @@
+"""Plans an AMD GPU's kernels: the tiled ones, with the architecture's matrix instructions."""
+
+import numpy as np
+
+from compiler.codegen.kernel import Kernel
+from compiler.gpu.multiplier import Multiplier
+from compiler.gpu.schedule import GpuSchedule
+from compiler.rocm.architectures import ARCHITECTURES
+from compiler.rocm.linker import find_linker
+from compiler.rocm.matrix import INSTRUCTIONS
+from compiler.target import Target
+
+
+class TargetSchedule(GpuSchedule):
+    def __init__(self, target: Target) -> None:
+        self._architecture = ARCHITECTURES[target.arch]
+        super().__init__(target, self._architecture.wave)
+
+    def check_tools(self) -> None:
+        find_linker()
+
+    def build(self, kernel: Kernel) -> bytes:
+        from compiler.rocm.build import code_object, optimised_module  # imports numba, which is slow
+
+        return code_object(optimised_module(kernel, self._architecture), self._architecture)
+
+    def _multiplier(self, dtype: np.dtype) -> Multiplier:
+        instructions = INSTRUCTIONS.get(self._architecture.family, {}) if self.target.matrix_instructions else {}
+        return instructions.get(dtype) or super()._multiplier(dtype)
