@@ -1,11 +1,13 @@
 """The portable kernels on an NVIDIA GPU. AMD's matrix kernels are the same but for their multiplier."""
 
+import numpy as np
 import pytest
 
 from compiler.gpu import gemm
-from tests.compiler.models import LIMITS, Checker, kinds
-from tests.compiler.tiled_models import ATTENTION, PRODUCTS, causal_attention, convolution
+from tests.compiler.models import LIMITS, Checker, arrays, kinds
+from tests.compiler.tiled_models import ATTENTION, PRODUCTS, causal_attention, convolution, whole_numbers
 
+PORTABLE = {"target": "cuda", "options": {"matrix_instructions": False}}
 pytestmark = pytest.mark.gpu
 precisions = pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 
@@ -13,7 +15,7 @@ precisions = pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 @pytest.fixture
 def portable(tmp_path):
     """At fp32 the limit is float32's, which the tensor cores' TF32 would miss."""
-    check = Checker(tmp_path, {"target": "cuda", "options": {"matrix_instructions": False}})
+    check = Checker(tmp_path, PORTABLE)
     return lambda model, precision: check(*model, precision=precision, limit=LIMITS[precision])
 
 
@@ -21,6 +23,17 @@ def portable(tmp_path):
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products(portable, name, precision):
     portable(PRODUCTS[name], precision)
+
+
+@pytest.mark.parametrize("name", ["ragged", "padded"])
+def test_int8(tmp_path, name):
+    """The samples are the inputs, so nothing is clipped, and 256 levels leave an error of about 1 %."""
+    np.savez(samples := tmp_path / "samples.npz", **arrays(PRODUCTS[name][1]))
+    Checker(tmp_path, PORTABLE)(*PRODUCTS[name], precision="int8", calibration=samples, limit=2e-2)
+
+
+def test_integer_products_are_exact(tmp_path):
+    Checker(tmp_path, PORTABLE)(*whole_numbers())
 
 
 @precisions

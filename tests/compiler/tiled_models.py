@@ -15,6 +15,12 @@ def convolution(image, weights, attributes):
     return f"y = Conv<{attributes}>(x, w, b)", {"x": image}, {"w": weights, "b": weights[:1]}
 
 
+def whole_numbers():
+    """Of 7 bits, since onnxruntime without VNNI saturates sums of two larger products."""
+    a, b = (np.random.default_rng(0).integers(0, 128, shape, np.uint8) for shape in ((70, 300), (300, 41)))
+    return "y = MatMulInteger(a, b)", {"a": a}, {"b": b}
+
+
 def causal_attention(tokens, depth):
     """The mask is a constant, so the kernel skips what it hides."""
     body, inputs, constants = attention(batch=1, heads=2, queries=tokens, keys=tokens, depth=depth, mask="causal")
