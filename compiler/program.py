@@ -13,6 +13,8 @@ from compiler.cache import digest
 from compiler.executable import Executable, Port, Step
 from compiler.target import Target
 
+PREPARING = {"elementwise operation": 1, "copy": 2}  # steps that give a layer its kind only if it has no others
+
 
 class Runtime(Protocol):
     """An executable, loaded on a device."""
@@ -91,7 +93,7 @@ class Program:
             groups[step.label].append(step)
         return {
             label: {
-                "kind": next((step.kind for step in steps if step.kind != "copy"), "copy"),
+                "kind": min((step.kind for step in steps), key=lambda kind: PREPARING.get(kind, 0)),
                 "code": digest([_schedule_of(step) for step in steps])[:16],
                 "nodes": list(steps[0].nodes),
                 "outputs": list(dict.fromkeys(name for step in steps for name in step.outputs)),

@@ -7,6 +7,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
+import compiler
 from compiler import machine_code, pipeline
 from compiler.codegen.masks import key_limits
 from compiler.dtypes import BOOL, FLOAT32
@@ -14,7 +15,7 @@ from compiler.gpu.runtime import with_reciprocal
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Value
 from compiler.overlap import plan_overlap
-from tests.compiler.models import Checker, arrays, kinds
+from tests.compiler.models import Checker, arrays, kinds, write_model
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -138,3 +139,12 @@ def test_kernels_are_built_here_if_no_other_process_can_start(cpu, tmp_path, mon
     monkeypatch.setattr(machine_code, "_cores", lambda: range(2))
     monkeypatch.setattr("sys.executable", "")
     assert kinds(cpu("y = Relu(x)", {"x": (3,)})) == ["elementwise operation"]
+
+
+def test_a_layer_that_quantises_its_input_first_is_still_a_convolution(tmp_path, linker):
+    inputs = arrays({"x": (2, 24, 13, 15)})
+    np.savez(samples := tmp_path / "samples.npz", x=inputs["x"][None])
+    model = write_model(tmp_path, "y = Conv(x, w)", inputs, {"w": (72, 24, 3, 3)})
+    program = compiler.compile(model, target="rocm", arch="gfx942", precision="int8", calibration=samples)
+    assert program._executable.steps[0].kind == "elementwise operation"
+    assert kinds(program) == ["convolution"]
