@@ -13,6 +13,7 @@ from bot.commands.compare import compare
 from bot.commands.coverage import coverage
 from bot.commands.dashboard import dashboard
 from bot.commands.demo import demo
+from bot.commands.doctor import doctor
 from bot.commands.importing import import_
 from bot.commands.init import init
 from bot.commands.model import model
@@ -42,7 +43,7 @@ app = typer.Typer(
 )
 for command in (
     *(init, compare, record, push, nightly, bisect, dashboard),
-    *(report, publish, coverage, rows, model, demo, noise),
+    *(report, publish, coverage, rows, model, demo, noise, doctor),
 ):
     app.command()(command)
 app.command("import")(import_)
