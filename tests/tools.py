@@ -4,22 +4,40 @@ import asyncio
 import json
 import os
 import shutil
+import subprocess
 import tarfile
+import tempfile
 from functools import cache
 from pathlib import Path
 
 import requests
 from filelock import FileLock
 
-VERSIONS = {"act": "0.2.87", "actionlint": "1.7.12", "gitea": "1.25", "lld": "22", "zizmor": "1.23.1"}
+VERSIONS = {
+    "act": "0.2.87",
+    "actionlint": "1.7.12",
+    "gitea": "1.25",
+    "hip-runtime-amd": "6.3",
+    "lld": "22",
+    "zizmor": "1.23.1",
+}
+DEBIAN = "forky"  # the first release with ROCm 6. Until it is frozen, its version may rise
 OPENAPI_VERSION = "24.0.0"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pacebot-tests"
 
 
 def program(name):
     """Its path. It comes from conda-forge."""
-    folder = _once(f"{name}-{VERSIONS[name]}", lambda prefix: asyncio.run(_install(name, prefix)))
-    return folder / "bin" / name
+    return package(name) / "bin" / name
+
+
+def package(name):
+    return _once(f"{name}-{VERSIONS[name]}", lambda prefix: asyncio.run(_install(name, prefix)))
+
+
+def hip_headers():
+    """From Debian, as conda-forge's package has only the library."""
+    return _once(f"hip-headers-{DEBIAN}", lambda folder: _unpack_deb("libamdhip64-dev", folder)) / "usr/include"
 
 
 @cache
@@ -45,6 +63,18 @@ async def _install(name, prefix):
     gateway, wanted = Gateway(cache_dir=CACHE / "downloads/index"), [f"{name} {VERSIONS[name]}.*"]
     records = await solve(["conda-forge"], wanted, gateway=gateway, virtual_packages=VirtualPackage.detect())
     await install(records, prefix, cache_dir=CACHE / "downloads/packages", show_progress=False)
+
+
+def _unpack_deb(name, folder):
+    """With its own lists, apt needs no root and changes nothing. Ubuntu lacks Debian's keys, so TLS must do."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "lists/partial").mkdir(parents=True)
+        Path(scratch, "debian.list").write_text(f"deb [trusted=yes] https://deb.debian.org/debian {DEBIAN} main")
+        places = {"Etc::SourceList": "debian.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": ""}
+        apt = ["apt-get", "-q", *(f"-oDir::{key}={scratch}/{place}" for key, place in places.items())]
+        for action in ["update"], ["download", f"{name}/{DEBIAN}"]:
+            subprocess.run([*apt, "-oAcquire::Languages=none", *action], cwd=scratch, check=True)
+        subprocess.run(["dpkg-deb", "--extract", *Path(scratch).glob("*.deb"), folder], check=True)
 
 
 def _fetch_openapi(folder):
