@@ -14,6 +14,7 @@ from bot.commands.coverage import coverage
 from bot.commands.dashboard import dashboard
 from bot.commands.demo import demo
 from bot.commands.doctor import doctor
+from bot.commands.history import history
 from bot.commands.importing import import_
 from bot.commands.init import init
 from bot.commands.model import model
@@ -42,7 +43,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(init, compare, record, push, nightly, bisect, dashboard),
+    *(init, compare, record, push, nightly, bisect, history, dashboard),
     *(report, publish, coverage, rows, model, demo, noise, doctor),
 ):
     app.command()(command)

@@ -1,6 +1,6 @@
 """A plain table on standard output, in which every cell stays text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -11,11 +11,12 @@ from bot.quoting import printable
 from bot.terminal import UNWRAPPED_WIDTH
 
 
-def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], numbers: Container[int] = ()) -> None:
+    """The columns at the places `numbers` are aligned on the right, and never wrapped."""
     console = Console()
     if not console.is_terminal:
         console.width = UNWRAPPED_WIDTH
-    console.print(_table(titles, rows))
+    console.print(_table(titles, rows, numbers))
 
 
 def table_lines(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
@@ -24,8 +25,12 @@ def table_lines(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> list[st
     return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
-def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    columns = (Column(title, overflow="fold") for title in titles)
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]], numbers: Container[int] = ()) -> Table:
+    headers = (Text("\n".join(map(printable, title.split("\n")))) for title in titles)
+    columns = (
+        Column(header, justify="right", no_wrap=True) if place in numbers else Column(header, overflow="fold")
+        for place, header in enumerate(headers)
+    )
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for cells in rows:
         table.add_row(*(Text(printable(cell)) for cell in cells))

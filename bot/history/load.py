@@ -27,7 +27,7 @@ def load_history(store: Store, repository: Repository | None, tips: Sequence[str
     commits = first_parents(repository, tips or default_tips(repository)) if repository else {}
     runs = pd.DataFrame(index.runs, columns=Run._fields).drop(columns=["stamp", "is_clean", "is_quoted"])
     runs["time"] = pd.to_datetime(runs["time"].to_numpy("i8").view("M8[us]"), utc=True)
-    runs["position"] = positions(index.runs, commits, repository)
+    runs["position"] = np.array(positions(index.runs, commits, repository), float)
     ranks = np.full(len(runs), -1)
     order = runs.dropna(subset="position").sort_values(["position", "time", "file"]).index
     ranks[order] = range(len(order))

@@ -58,5 +58,5 @@ def failure(series: Series) -> Failure | None:
     is_bad = is_wrong | speed.isin([Speed.ERROR.value]).to_numpy() & series.points["rate"].isna().to_numpy()
     is_bad |= accuracy.isin([Accuracy.ERROR.value]).to_numpy()
     good, bad = np.flatnonzero(series.points["rate"].notna().to_numpy() & ~is_bad), np.flatnonzero(is_bad)
-    bad = bad[bad > good.max(initial=-1)]
-    return Failure(int(bad[0]), int(bad[-1]), bool(is_wrong[bad[-1]])) if len(bad) else None
+    bad, numbers = bad[bad > good.max(initial=-1)], series.points.index
+    return Failure(int(numbers[bad[0]]), int(numbers[bad[-1]]), bool(is_wrong[bad[-1]])) if len(bad) else None

@@ -1,0 +1,143 @@
+"""What a long history costs to read: python -m benchmarks.history FOLDER [RUNS...]
+
+For each number of RUNS (1,000 and 10,000) it builds FOLDER/RUNS, unless that is there: a git repository with a commit
+for each run of 34 rows, and the results both in .pacebot/ and on the data branch of its clone,
+FOLDER/RUNS-clone. Then it times whole commands there. 10,000 runs take 2 GB.
+"""
+
+import argparse
+import math
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from bot.result import Kind, Pair, Revision, Speed, Trigger
+from bot.store import DATA_BRANCH, DEFAULT_FOLDER, INDEX, Store
+from runners.git import Repository
+from runners.zoo import SUITES
+from tests import histories, samples
+
+ROWS = SUITES["full"][:34]
+RUNS_A_DAY = 8
+RECORD_EVERY, ANCHOR_EVERY, RELEASE_EVERY = 4, 7, 500
+PAIRS, BLOCKS = 6, 12
+NOISE, MARGIN, RUNNER_NOISE = 0.004, 0.01, 0.05
+STEP_CHANCE, BREAK_CHANCE = 1 / 800, 1 / 2000
+REPEATS = 5
+
+
+def results(commits, when):
+    """Comparisons with the last compared commit, some with the last release, and pushes' records between.
+
+    Judging so many rows would take far longer than the rest, so the judged fields are written from the true levels.
+    """
+    rng, names = random.Random(0), ROWS
+    processes = [tuple(rng.uniform(0.009, 0.011) for _ in range(BLOCKS)) for _ in range(10_000)]
+    runs = (12,) * BLOCKS
+    side = samples.side(definition="d" * 16, fingerprint="f" * 64, metrics=samples.costs())
+    model = samples.result(*(histories.timed_row(name, 100, 100, base=side, head=side) for name in names))
+
+    def measured(row, new, old):
+        rate = new * math.exp(rng.gauss(0, NOISE))
+        if rng.random() < BREAK_CHANCE:
+            return samples.result(histories.timed_row(row.name, histories.BROKEN)).rows[0]
+        if old is None:
+            pairs = tuple(Pair(head=rng.choice(processes), runs_head=runs) for _ in range(4))
+            judged = dict.fromkeys(("rate_base", "rate_change", "rate_interval"))
+            return replace(row, base=samples.ABSENT, pairs=pairs, speed=Speed.NEW, rate_head=rate, **judged)
+        pairs = tuple(Pair(*rng.sample(processes, 2), runs, runs) for _ in range(PAIRS))
+        change = rate / old - 1
+        interval = change - MARGIN, change + MARGIN
+        return replace(row, pairs=pairs, rate_base=old, rate_head=rate, rate_change=change, rate_interval=interval)
+
+    levels, compared = [[10 ** rng.uniform(1, 4) for _ in names]], 0
+    for number, commit in enumerate(commits):
+        runner = math.exp(rng.gauss(0, RUNNER_NOISE))
+        made = replace(model, head=Revision(commit), time=when(number), trigger=Trigger.NIGHTLY)
+        if number == 0 or number % RECORD_EVERY == RECORD_EVERY - 1:
+            made, olds = replace(made, kind=Kind.RECORD, trigger=Trigger.PUSH, base=None), [None] * len(names)
+        else:
+            base = (number - 1) // RELEASE_EVERY * RELEASE_EVERY if number % ANCHOR_EVERY == 0 else compared
+            made, olds = replace(made, base=Revision(commits[base])), [level * runner for level in levels[base]]
+            compared = number
+        yield replace(made, rows=tuple(map(measured, model.rows, (level * runner for level in levels[number]), olds)))
+        levels.append([x * (rng.choice((0.92, 1.09)) if rng.random() < STEP_CHANCE else 1) for x in levels[number]])
+
+
+def build(root: Path, clone: Path, count: int) -> None:
+    root.mkdir(parents=True)
+    git, now = Repository(root).git, datetime.now(UTC).replace(microsecond=0)
+
+    def when(number):
+        return now - timedelta(days=(count - number) / RUNS_A_DAY)
+
+    git("init", "--initial-branch=main")
+    commits = histories.make_commits(root, count, when=when)
+    for number, commit in enumerate(commits[::RELEASE_EVERY]):
+        git("tag", f"v{number}", commit)
+    store = histories.fill(root / DEFAULT_FOLDER, results(commits, when))
+    with subprocess.Popen(["git", "fast-import", "--quiet"], cwd=root, stdin=subprocess.PIPE) as importing:
+        for name in store.names():
+            data = (store.folder / name).read_bytes()
+            commit = f"commit refs/heads/{DATA_BRANCH}\ncommitter test <test> {now.timestamp():.0f} +0000\ndata 0\n"
+            importing.stdin.write(f"{commit}M 644 inline {name}\ndata {len(data)}\n".encode() + data)
+    git("clone", str(root), str(clone))
+
+
+def timed(folder: Path, *arguments: str) -> tuple[float, float]:
+    """Seconds on the clock and of CPU time."""
+
+    def now():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.perf_counter(), usage.ru_utime + usage.ru_stime
+
+    before = now()
+    subprocess.run([sys.executable, "-m", "bot", *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    wall, cpu = (after - earlier for after, earlier in zip(now(), before, strict=True))
+    return wall, cpu
+
+
+def report(title: str, times: list[tuple[float, float]]) -> None:
+    wall, cpu = map(statistics.median, zip(*times, strict=True))
+    print(f"  {title:<50} {wall:6.2f} s  ({cpu:.2f} s of CPU)", flush=True)
+
+
+def measure(root: Path, clone: Path, count: int) -> None:
+    release = f"v{(count - 1) // RELEASE_EVERY}"
+    for place, folder in (("folder", root), ("data branch", clone)):
+        (folder / DEFAULT_FOLDER / INDEX).unlink(missing_ok=True)
+        report(f"{place}, no index: history", [timed(folder, "history")])
+        report(f"{place}: history", [timed(folder, "history") for _ in range(REPEATS)])
+    for arguments in (("--since", release), ("v0", "HEAD"), ("--row", ROWS[0])):
+        report(f"data branch: history {' '.join(arguments)}", [timed(clone, "history", *arguments) for _ in range(3)])
+    store = Store(root / DEFAULT_FOLDER)
+    added = store.folder / store.save(replace(store.read(store.names()[0]), time=datetime.now(UTC)))
+    report("folder, one new result: history", [timed(root, "history")])
+    added.unlink()
+    report("data branch: dashboard", [timed(clone, "dashboard")])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("runs", type=int, nargs="*", default=[1_000, 10_000])
+    parser.add_argument("--build-only", action="store_true", help="Time nothing.")
+    given = parser.parse_args()
+    for count in given.runs:
+        root, clone = (given.folder.resolve() / name for name in (str(count), f"{count}-clone"))
+        if not clone.exists():
+            build(root, clone, count)
+        size = sum(path.stat().st_size for path in (root / DEFAULT_FOLDER).glob("results/*/*/*.json"))
+        print(f"{count:,} runs of {len(ROWS)} rows, {size / 1e6:,.0f} MB", flush=True)
+        if not given.build_only:
+            measure(root, clone, count)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+"""The tables of `pacebot history`, as text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+
+from bot import figures
+from bot.history.changes import Change, Trend
+from bot.history.grid import UNPAIRED, Course, Grid, Mark, Net
+from bot.history.labels import labels, short
+from bot.history.levels import Floats
+from bot.history.series import CommitFacts, Series
+from bot.history.summary import Summary
+from bot.result import Accuracy, Speed
+
+UNPAIRED_SIGN = "~"
+BARS, BAR_COUNT = "▁▂▃▄▅▆▇█", 10
+LEAST_SPAN = 4  # thresholds from the lowest bar to the highest, so that noise looks flat
+LONGEST_TITLE = 60
+GAP = 2  # between two columns
+
+
+@dataclass(frozen=True)
+class View:
+    """`numbers` are the places of the columns that are aligned on the right. A narrow screen loses `spare`."""
+
+    titles: Sequence[str]
+    lines: Sequence[Sequence[str]]
+    numbers: Sequence[int]
+    spare: int | None = None
+
+    def fitted(self, width: int) -> "View":
+        """With its spare column cut short, or left out if that would leave too little of it."""
+        if self.spare is None:
+            return self
+        widths = [max(map(cell_len, column)) for column in zip(self.titles, *self.lines, strict=True)]
+        room = width - sum(widths) + widths[self.spare] - GAP * (len(widths) - 1)
+        if room >= widths[self.spare]:
+            return self
+        rows = [list(cells) for cells in (self.titles, *self.lines)]
+        for cells in rows:
+            cells[self.spare : self.spare + 1] = [_cut(cells[self.spare], room)] if room >= BAR_COUNT else []
+        return View(rows[0], rows[1:], self.numbers)
+
+
+def overview(courses: Sequence[Course], trends: Mapping[Series, Trend], summary: Summary) -> View:
+    """A line for each series, those with an alert or a failure first."""
+    names = labels([course.series for course in courses])
+    alerts = {(alert.row, alert.target): f"#{alert.issue}" if alert.issue else "open" for alert in summary.open}
+    lines = []
+    for course in courses:
+        one, trend = course.series, trends[course.series]
+        alert = alerts.get((one.row, one.target), "unconfirmed" if one in summary.unconfirmed else "")
+        last_change = _located(one, trend, trend.changes[-1]) if trend.changes else ""
+        cells = _level(course.last), _bars(course.levels, one.threshold), last_change, _accuracy(course.last.accuracy)
+        lines.append((not alert, one not in summary.failures, [names[one], *cells, alert]))
+    ranked = [cells for *_, cells in sorted(lines, key=lambda line: line[:2])]
+    return View(["Row", "Rate", "Trend", "Last change", "Accuracy", "Alert"], ranked, [1], spare=2)
+
+
+def across(grid: Grid) -> View:
+    """A line for each series and a column for each commit."""
+    names = labels([course.series for course in grid.courses])
+    lines = []
+    for course in grid.courses:
+        cells = [_cell(mark, column) for mark, column in zip(course.cells, grid.columns, strict=True)]
+        ends = next(filter(None, course.cells)).accuracy, course.last.accuracy
+        states = dict.fromkeys(_accuracy(each) for each in ends if each != Accuracy.UNCHECKED)
+        net = course.net if math.isfinite(course.last.level) else None
+        lines.append([names[course.series], *cells, net_change(net), " → ".join(states) or figures.NOTHING])
+    columns = [f"{short(column.commit)}\n{column.time:%Y-%m-%d}" for column in grid.columns]
+    return View(["Row", *columns, "Change", "Accuracy"], lines, range(1, len(columns) + 2))
+
+
+def listing(series: Series, trend: Trend, places: Sequence[int], commits: Mapping[str, CommitFacts]) -> View:
+    """A line for each of these points. One that has no base of its own is set against the rate before it."""
+    changes = {change.after: "drift" if change.is_drift else "step" for change in trend.changes}
+    rated, names = np.flatnonzero(np.isfinite(trend.level)), series.points["commit"]
+    lines = []
+    for place, point in zip(places, series.points.iloc[places].itertuples(), strict=True):
+        earlier, against = rated[: np.searchsorted(rated, place)], ["", ""]
+        if math.isfinite(point.change):
+            against = [figures.change(point.change), short(point.base)]
+        elif len(earlier) and math.isfinite(point.rate):
+            share = point.rate / series.points["rate"].iloc[earlier[-1]] - 1
+            against = [_signed(figures.change(share), is_paired=False), short(names.iloc[earlier[-1]])]
+        lines.append(
+            [
+                f"{point.time:%Y-%m-%d}",
+                short(point.commit),
+                _rate(trend.level[place], trend.paired[place], point.speed),
+                *against,
+                changes.get(place, ""),
+                _accuracy(point.accuracy),
+                "" if math.isnan(point.error) else figures.error(point.error),
+                _cut(commits[point.commit].title, LONGEST_TITLE) if point.commit in commits else "",
+            ]
+        )
+    titles = ["Date", "Commit", "Rate", "Change", "Against", "", "Accuracy", "Error", "Title"]
+    return View(titles, lines, [2, 3, 7], spare=8)
+
+
+def net_change(net: Net | None) -> str:
+    return _signed(figures.change(net.change), net.is_paired) if net else figures.NOTHING
+
+
+def found_change(trend: Trend, change: Change) -> str:
+    return _signed(figures.change(change.change), _are_paired(trend, change.before, change.after))
+
+
+def _cut(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 1)}…"
+
+
+def _located(series: Series, trend: Trend, change: Change) -> str:
+    point = series.points.iloc[change.after]
+    return f"{found_change(trend, change)} {short(point['commit']) if point['commit'] else point['time'].date()}"
+
+
+def _are_paired(trend: Trend, old: int, new: int) -> bool:
+    return UNPAIRED != trend.group[old] == trend.group[new]
+
+
+def _signed(figure: str, is_paired: bool) -> str:
+    return figure if is_paired else f"{UNPAIRED_SIGN}{figure}"
+
+
+def _rate(level: float, is_paired: bool, speed: str) -> str:
+    if math.isfinite(level):
+        return _signed(figures.rate(level), is_paired)
+    return speed if speed in (Speed.ERROR, Speed.REMOVED, Speed.SKIPPED, Speed.MISSING) else figures.NOTHING
+
+
+def _level(mark: Mark) -> str:
+    return _rate(mark.level, mark.is_paired, mark.speed)
+
+
+def _cell(mark: Mark | None, column: Mark) -> str:
+    if mark is None:
+        return figures.NOTHING
+    return _level(mark) if mark.position == column.position else f"({_level(mark)})"
+
+
+def _accuracy(accuracy: str) -> str:
+    """Whether a failure is new depends on the base, which differs from run to run. Here it is simply a failure."""
+    return {Accuracy.KNOWN_FAILURE.value: "FAILED", Accuracy.UNCHECKED.value: figures.NOTHING}.get(
+        accuracy, accuracy.upper()
+    )
+
+
+def _bars(levels: Floats, threshold: float) -> str:
+    """The whole series, in parts of equal length."""
+    if len(levels) < 2:
+        return ""
+    heights = np.log([np.median(part) for part in np.array_split(levels, min(len(levels), BAR_COUNT))])
+    span = max(np.ptp(heights), LEAST_SPAN * threshold) or 1
+    steps = np.round((heights - heights[0]) / span * (len(BARS) - 1)).astype(int)
+    steps += (len(BARS) - np.ptp(steps)) // 2 - steps.min()
+    return "".join(BARS[step] for step in steps.clip(0, len(BARS) - 1))
