@@ -86,7 +86,7 @@ def is_within(change: float, accepted: float | None, threshold: float) -> bool:
 
 
 def _amount(output: OutputError) -> float | str:
-    return output.problem or (output.error if math.isfinite(output.error) else "not a number")
+    return output.error if 0 < output.error < math.inf else output.problem or "not a number"
 
 
 def _no_worse(now: float | str, accepted: float | str | None) -> bool:

@@ -28,6 +28,7 @@ class Bench:
         self._load: list[float] = []
         self._clocks: list[float] = []
         self._has_waited = False
+        self._logs_shown: set[str] = set()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -38,6 +39,14 @@ class Bench:
         if not self._has_waited:
             self.progress.log("Another run of Pacebot is using this device; taking turns with it")
         self._has_waited = True
+
+    def build_failure(self, side: str) -> str | None:
+        """What a row says of a side that did not build. Only the first row that asks gets the log."""
+        failure = self.workspace.trees[side].failure
+        if failure and side in self._logs_shown:
+            return failure.partition("\n")[0]
+        self._logs_shown.add(side)
+        return failure
 
     def note_conditions(self, clock_mhz: float | None) -> None:
         self._load.append(round(os.getloadavg()[0], 2))

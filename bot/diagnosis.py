@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from bot.preparation import KernelFacts
+from bot.preparation import KernelFacts, Prepared
 from bot.result import Kernel, Row, Speed
 from bot.rowverdict import newly_wrong_outputs
 from bot.settings import Reference
-from bot.trial import Trial
+from bot.trial import Trial, adapters
 from bot.workspace import BASE, HEAD
 from runners.errors import WorkerError
 from runners.locate import exposed_by_worker, first_wrong_kernel, inner_limit
 from runners.timing import profile_pair
 
 PROFILED_PAIRS = 3
+COMMAND_PROFILES = 24
 Profile = Mapping[str, float]
 
 
@@ -29,8 +30,10 @@ def diagnose(trial: Trial, judged: Row) -> None:
 
 
 def _record_kernels(trial: Trial, judged: Row) -> None:
-    running, bench = trial.running(), trial.bench
+    running, bench = adapters(trial.running()), trial.bench
     changed = judged.speed in (Speed.SLOWER, Speed.FASTER)
+    for state in trial.sides.values() if changed else ():  # a command prints its profile as it is timed
+        state.record(kernels=_kernels({}, [reading.profile for reading in state.readings[:COMMAND_PROFILES]]))
     identical = judged.base.fingerprint is not None and judged.base.fingerprint == judged.head.fingerprint
     if BASE not in running or (identical and not changed):
         return
@@ -58,7 +61,7 @@ def _kernels(facts: Mapping[str, KernelFacts], profiles: Sequence[Profile]) -> t
 
 def _locate_fault(trial: Trial, judged: Row) -> None:
     wrong, head = newly_wrong_outputs(judged), trial.sides.get(HEAD)
-    if not (wrong and head and head.prepared and head.model and head.outcome.check):
+    if not (wrong and head and isinstance(head.prepared, Prepared) and head.model and head.outcome.check):
         return
     if trial.plan.reference is not Reference.ONNXRUNTIME:
         return

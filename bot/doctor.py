@@ -12,9 +12,10 @@ from bot.driver.families import Family, families
 from runners.caches import cache_root
 from runners.errors import SetupError, WorkerError
 from runners.git import run_git
+from runners.launch import Launch
 from runners.machine import Device, Target, find_device, processor_name, versions
-from runners.protocol import Limits, Worker, default_memory_limit
-from runners.sides import worker_environment
+from runners.process import Limits, default_memory_limit
+from runners.protocol import Worker
 from runners.turns import turn
 
 WORKER = Path(__file__).parent / "driver/family_worker.py"
@@ -108,4 +109,4 @@ def _account(error: WorkerError) -> str:
 
 
 def _start() -> Worker:
-    return Worker("doctor", WORKER, Path.cwd(), worker_environment(), Limits(SECONDS, default_memory_limit()))
+    return Worker("doctor", WORKER, Launch(Path.cwd()), Limits(SECONDS, default_memory_limit()))

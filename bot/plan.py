@@ -8,10 +8,12 @@ from bot.catalogue import catalogue, choose
 from bot.result import COMPILE_TIME, MODEL_SIZE, PEAK_MEMORY, Gate, Shard
 from bot.settings import GateKeys, Reference, RowTable
 from bot.shards import deal, expected_seconds
+from bot.subjecttable import SubjectTable
 from bot.workspace import BASE, HEAD, Workspace
 from runners.accuracy import default_tolerance
 from runners.machine import Target
-from runners.protocol import Limits, default_memory_limit
+from runners.process import Limits, default_memory_limit
+from runners.rates import RateSource
 from runners.sides import DEFAULT_ADAPTER
 from runners.zoo import ROWS
 
@@ -29,6 +31,7 @@ class Options:
     budget_seconds: float | None = None
     shard: Shard = field(default_factory=Shard)
     also: tuple[str, ...] = ()  # suites and rows to measure besides, as `/pacebot run` asks
+    may_skip: bool = False  # whether `skip_unchanged` applies. History and bisection need every rate
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,18 @@ class Definition:
     table: RowTable
     batch: int | None
     precision: str
+    subject: SubjectTable | None = None
 
-    def digest(self, batch: int, input_shapes: dict[str, tuple[int, ...]]) -> str:
+    def digest(self, batch: int, input_shapes: dict[str, tuple[int, ...]], source: RateSource | None = None) -> str:
         """Rates compare only while this stays the same. A model file's contents are subject, not definition."""
         table = self.table
         model = ROWS[table.zoo].definition if table.zoo else table.model
-        parts = [model, batch, self.precision, sorted(input_shapes.items()), table.inputs, table.constants]
+        shapes = sorted(input_shapes.items())
+        parts: list[object] = [model, batch, self.precision, shapes, table.inputs, table.constants]
+        if self.subject and self.subject.is_built_in and table.model:  # the file is the subject, whatever its name
+            parts[0] = parts[2] = None
+        if source:
+            parts += [source, table.args]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -84,7 +93,10 @@ def make_plan(workspace: Workspace, options: Options) -> Plan:
     rows, names = [], [name for name in names if tables[name]]
     costs = [expected_seconds(tables[name].get(HEAD) or tables[name][BASE]) for name in names]
     for name, shard in zip(names, deal(costs, options.shard.count), strict=True):
-        definitions = {side: define(table, options) for side, table in tables[name].items()}
+        definitions = {
+            side: replace(define(table, options), subject=workspace.trees[side].subject)
+            for side, table in tables[name].items()
+        }
         keys = workspace.gate.gate_for(gated.rows.get(name))
         newest = definitions.get(HEAD) or definitions[BASE]
         judged = define(gated.rows[name], options) if name in gated.rows else newest

@@ -26,6 +26,7 @@ class KernelFacts:
 @dataclass(frozen=True)
 class Description:
     fingerprint: str | None
+    runtime: str | None
     kernels: dict[str, KernelFacts]
     has_profile: bool
     imported: tuple[Path, ...]  # the modules that are not the environment's

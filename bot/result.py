@@ -33,6 +33,8 @@ COMPILE_TIME = "compile_time"  # unit "s"
 PEAK_MEMORY = "peak_memory"  # unit "bytes"
 MODEL_SIZE = "model_size"  # unit "bytes"
 
+VERIFY = "verify"  # the reference, and the one output, of a check that a command made itself
+
 
 class Kind(StrEnum):
     """Two sides timed in pairs, one commit on its own, or numbers from another tool."""
@@ -97,6 +99,7 @@ class Status(StrEnum):
     UNSUPPORTED = "unsupported"  # the adapter raised NotImplementedError
     ABSENT = "absent"  # this side does not define the row, or there is no such side
     SKIPPED = "skipped"  # left out on purpose
+    UNCHANGED = "unchanged"  # not timed, as both sides have the same model and runtime
     NOT_REACHED = "not_reached"  # the budget ended before its turn
 
 
@@ -170,12 +173,16 @@ class Outcome:
 
     `message` is the cause and last output when `status` is not `ran`. `definition` is the hash of the row as this
     side defines it: two that differ make the row incomparable. `kernels` are in schedule order.
+    `runtime` is what the subject says it runs on. `rate_source` is how a command's time was read: `json`, `migraphx`,
+    `pattern` or `process`.
     """
 
     status: Status = Status.RAN
     message: str | None = None
     definition: str | None = None
     model_sha256: str | None = None
+    runtime: str | None = None
+    rate_source: str | None = None
     fingerprint: str | None = None
     check: Check | None = None
     metrics: tuple[Metric, ...] = ()
@@ -365,6 +372,7 @@ class Result:
 
     `time` is when it started, and `seconds` how long it took. `planned` is the whole plan, other shards included.
     `pins_differ` names the dependency files that differ although both sides ran in one environment.
+    `unbuilt` names the sides, `base` or `head`, whose `setup` failed.
     `failure` says why Pacebot itself could not finish. `notes` are shown to the reader as they are.
     """
 
@@ -379,6 +387,7 @@ class Result:
     behind: Behind | None = None
     origin: Origin | None = None
     pins_differ: tuple[str, ...] = ()
+    unbuilt: tuple[str, ...] = ()
     failure: str | None = None
     notes: tuple[str, ...] = ()
     settings: Settings = Settings()

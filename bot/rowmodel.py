@@ -13,6 +13,7 @@ from runners.download import download
 from runners.errors import WorkerError
 from runners.models import Feeds, Model, ModelSource, ModelWorker
 from runners.sides import AdapterRow, Job
+from runners.worker import load_sets, save_sets
 
 
 def find_model(bench: Bench, plan: RowPlan, side: str, models: ModelWorker) -> Model:
@@ -21,7 +22,8 @@ def find_model(bench: Bench, plan: RowPlan, side: str, models: ModelWorker) -> M
     source = model_source(plan.definitions[side], partial(_file, bench, plan, side))
     if table.zoo:
         return models.inspect(source)
-    is_onnx = plan.reference is Reference.ONNXRUNTIME or str(table.model).lower().endswith(".onnx")
+    subject, by_name = bench.workspace.trees[side].subject, str(table.model).lower().endswith(".onnx")
+    is_onnx = not subject.command and (subject.is_built_in or by_name or plan.reference is Reference.ONNXRUNTIME)
     try:
         return models.inspect(replace(source, is_onnx=is_onnx))
     except WorkerError as error:
@@ -69,7 +71,21 @@ def make_job(bench: Bench, plan: RowPlan, side: str, model: Model | None, feeds:
         calibration=feeds.calibration,
         options=definition.table.options,
     )
-    return Job(bench.workspace.trees[side].side, row, feeds.inputs, plan.limits)
+    tree = bench.workspace.trees[side]
+    if tree.subject.is_built_in and model and row.precision not in ("fp32", model.precision):
+        cause = f"onnxruntime runs a model as it is stored, and this one is in {model.precision}, not {row.precision}"
+        raise WorkerError(cause, side=side, kind="unsupported")
+    return Job(tree.side, bench.workspace.adapter(side), row, feeds.inputs, plan.limits)
+
+
+def with_inputs_of(base: Job, head: Job, path: Path) -> Job:
+    """Seeded inputs follow a model's tables and the order of its inputs, so two models may not get the same ones."""
+    if not (base.inputs and head.inputs):
+        return head
+    (own,) = load_sets(head.inputs, 1)
+    sets = load_sets(base.inputs)
+    save_sets(path, [{name: arrays.get(name, one).astype(one.dtype) for name, one in own.items()} for arrays in sets])
+    return replace(head, inputs=path)
 
 
 def batch_warning(row: AdapterRow) -> str | None:

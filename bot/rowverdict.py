@@ -9,7 +9,9 @@ from bot.result import (
     COMPILE_TIME,
     MODEL_SIZE,
     PEAK_MEMORY,
+    VERIFY,
     Accuracy,
+    Check,
     Metric,
     Outcome,
     OutputError,
@@ -46,9 +48,13 @@ def judge_row(row: Row, planned_rows: int) -> Row:
     return replace(
         row,
         accuracy=_accuracy(row),
-        accuracy_error=worst.error if worst and math.isfinite(worst.error) else None,
+        accuracy_error=worst.error if worst and math.isfinite(worst.error) and not _passed_unsized(row) else None,
         explanation=explain(row),
     )
+
+
+def _passed_unsized(row: Row) -> bool:
+    return row.head.check == Check(VERIFY, (OutputError(VERIFY, 0.0),))
 
 
 def settled_speed(row: Row) -> Speed | None:
@@ -58,7 +64,7 @@ def settled_speed(row: Row) -> Speed | None:
         return Speed.ERROR
     if Status.NOT_REACHED in (base, head):
         return Speed.UNSURE
-    if Status.SKIPPED in (base, head):
+    if {Status.SKIPPED, Status.UNCHANGED} & {base, head}:
         return Speed.SKIPPED
     if head is not Status.RAN:
         return (
@@ -149,7 +155,9 @@ def _outputs(side: Outcome) -> tuple[OutputError, ...]:
 
 
 def _size(output: OutputError) -> float:
-    return math.inf if output.problem is not None or math.isnan(output.error) else output.error
+    """A problem has no size, unless a command's own check gave it one."""
+    is_sized = output.error > 0 if output.problem is not None else not math.isnan(output.error)
+    return output.error if is_sized else math.inf
 
 
 def _accuracy(row: Row) -> Accuracy:

@@ -11,6 +11,7 @@ from bot.bench import Bench
 from bot.measure import StoppingRule, measure
 from bot.plan import Options, Plan, make_plan
 from bot.progress import Progress
+from bot.provision import provisioned
 from bot.result import Kind, PlannedRow, Result, Revision, Row, Settings
 from bot.workspace import HEAD, Sources, Workspace, open_workspace
 from runners.caches import trim_caches
@@ -22,8 +23,10 @@ from runners.revisions import Version
 def open_bench(sources: Sources, options: Options, progress: Progress) -> Iterator[Bench]:
     device = find_device(options.target, options.device)
     with open_workspace(sources) as workspace:
+        make_plan(workspace, options)  # a misspelt row must not wait for an hour's build
         try:
-            yield Bench(workspace, options, device, progress)
+            with provisioned(workspace, progress) as ready:
+                yield Bench(ready, options, device, progress)
         finally:
             trim_caches()
 
@@ -47,6 +50,7 @@ def run_on(bench: Bench, rule: StoppingRule) -> Result:
         head=_revision(sources.head),
         behind=sources.behind,
         pins_differ=pins,
+        unbuilt=tuple(side for side, tree in workspace.trees.items() if tree.failure),
         notes=(*_plan_notes(plan), *bench.notes),
         settings=_settings(workspace, options),
         machine=bench.describe_machine(),
@@ -66,7 +70,7 @@ def _settings(workspace: Workspace, options: Options) -> Settings:
         threshold=workspace.gate.threshold,
         blocking=workspace.gate.blocking,
         suite=options.suite,
-        subject=workspace.trees[HEAD].side.adapter,
+        subject=workspace.trees[HEAD].subject.name,
         budget_seconds=options.budget_seconds,
         config_from=workspace.sources.gate.commit if workspace.sources.gate else None,
     )

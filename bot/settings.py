@@ -5,47 +5,32 @@ import reprlib
 import tomllib
 from collections import Counter
 from enum import StrEnum
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from bot.errors import UserError
-from bot.quantities import parse_duration, parse_share, parse_size
+from bot.quantities import parse_size
+from bot.settingtypes import NOT_BOOLEAN, Duration, Share, Table, Text, Whole
+from bot.subjecttable import Arguments, SubjectTable, check_placeholders
 from bot.suggest import did_you_mean
-from runners.protocol import DEFAULT_SECONDS
-from runners.sides import DEFAULT_ADAPTER
+from runners.placeholders import OF_A_ROW, OF_A_SIDE, names_in
+from runners.process import DEFAULT_SECONDS
 from runners.zoo import ROWS
 
 FILE_NAME = "pacebot.toml"
 MAX_FILE_BYTES = 2**20
 MAX_BATCH = 2**31
-# Names kept for subjects that are whole programs or need a build.
-RESERVED = {"command", "setup", "prepare", "verify", "wrapper", "python", "env", "args"}
+COMMAND_THRESHOLD = "10%"  # whole runs cannot alternate as finely as an adapter's blocks, so they are noisier
+ONLY_WITH_AN_ADAPTER = ("input_shapes", "inputs", "constants", "options", "tolerance", "peak_memory_threshold")
 
 
 class Reference(StrEnum):
     ONNXRUNTIME = "onnxruntime"
     BASE = "base"
     NONE = "none"
-
-
-def _adapter_path(path: str) -> str:
-    if path == "onnxruntime":
-        raise ValueError("this version has no built-in onnxruntime adapter. Name a Python file with load(row)")
-    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
-        raise ValueError(f"{path!r} is outside the repository, so both sides would run one file. Give a path inside")
-    return path
 
 
 def _zoo_name(name: str) -> str:
@@ -60,31 +45,17 @@ def _one_glob(pattern: str) -> str:
     return pattern
 
 
-Share = Annotated[float, BeforeValidator(parse_share)]
-Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
-NOT_BOOLEAN = BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)  # or true would be 1
-Whole = Annotated[int, NOT_BOOLEAN]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
 class GateKeys(Table):
     """What a row is held to. These keys go at the top of the file, and a row may have its own."""
 
     threshold: Share = 0.03
     blocking: bool = True
     unsure_blocks: bool = False
-    timeout: Annotated[float, BeforeValidator(parse_duration)] = DEFAULT_SECONDS
+    timeout: Duration = DEFAULT_SECONDS
     memory_limit: Annotated[int, BeforeValidator(parse_size)] | None = None
     compile_time_threshold: Share | None = None
     peak_memory_threshold: Share | None = None
     model_size_threshold: Share | None = None
-
-
-class SubjectTable(Table):
-    adapter: Annotated[Text, AfterValidator(_adapter_path)] = DEFAULT_ADAPTER
 
 
 class GitHubTable(Table):
@@ -108,13 +79,14 @@ class RowTable(GateKeys):
     zoo: Annotated[str, AfterValidator(_zoo_name)] | None = None
     batch: Annotated[Whole, Field(ge=1, le=MAX_BATCH)] | None = None
     precision: Literal["fp32", "fp16", "bf16", "int8"] | None = None
-    input_shapes: dict[str, tuple[Annotated[Whole, Field(ge=0)], ...]] = {}
+    input_shapes: dict[str, tuple[Annotated[Whole, Field(ge=0)], ...]] = Field(default_factory=dict)
     inputs: Text | None = None
-    constants: dict[str, JsonValue] = {}
-    options: dict[str, JsonValue] = {}
+    constants: dict[str, JsonValue] = Field(default_factory=dict)
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    args: Arguments = ()
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False), NOT_BOOLEAN] | None = None
     reference: Reference | None = None
-    cost: Annotated[float, BeforeValidator(parse_duration)] | None = None
+    cost: Duration | None = None
 
     @property
     def url(self) -> str | None:
@@ -134,6 +106,7 @@ class RowTable(GateKeys):
             )
         if self.reference is Reference.ONNXRUNTIME and not (self.model or self.zoo):
             raise ValueError('onnxruntime cannot be the reference without a model. Use "base" or "none"')
+        check_placeholders("args", self.args, (*OF_A_SIDE, *OF_A_ROW))
         return self
 
 
@@ -142,7 +115,7 @@ class SettingsFile(GateKeys):
     github: GitHubTable = GitHubTable()
     history: HistoryTable = HistoryTable()
     row: tuple[RowTable, ...] = ()
-    suites: dict[str, tuple[str, ...]] = {}
+    suites: dict[str, tuple[str, ...]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -151,10 +124,41 @@ class SettingsFile(GateKeys):
                 raise ValueError(f"{count} rows are named {name!r}. Give each its own name")
         return self
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_commands_threshold(cls, document: Any) -> Any:
+        subject = document.get("subject")
+        is_command = isinstance(subject, dict) and "command" in subject
+        return {"threshold": COMMAND_THRESHOLD} | document if is_command else document
+
+    @model_validator(mode="after")
+    def _rows_suit_the_subject(self) -> Self:
+        subject = self.subject
+        if subject.command and not self.row and "model" not in names_in(*subject.row_words):
+            raise ValueError("with no [[row]] the rows are the zoo's, but `command` takes no {model}. Add a [[row]]")
+        if subject.command and self.peak_memory_threshold:
+            raise ValueError("`peak_memory_threshold` does not apply to a `command`. Remove it")
+        for row in self.row:
+            if misfit := _misfit(row, subject):
+                raise ValueError(f"in row {row.name!r}, {misfit}")
+        return self
+
     def gate_for(self, row: RowTable | None) -> GateKeys:
         """The file's keys, with those that the row sets in their place."""
         keys = {key: row if row and key in row.model_fields_set else self for key in GateKeys.model_fields}
         return GateKeys.model_construct(**{key: getattr(table, key) for key, table in keys.items()})
+
+
+def _misfit(row: RowTable, subject: SubjectTable) -> str | None:
+    """A key that the subject would quietly ignore, or one that it needs."""
+    if not (row.model or row.zoo) and (subject.is_built_in or "model" in names_in(*subject.row_words, *row.args)):
+        return "there is no model for the subject to run. Add `model` or `zoo`"
+    if not subject.command:
+        return "`args` needs a `command`. An adapter takes `options`" if row.args else None
+    if row.reference not in (None, Reference.NONE):
+        return "a `command` gives no outputs to hold against a `reference`. Use `verify`, under [subject]"
+    key = next((key for key in ONLY_WITH_AN_ADAPTER if key in row.model_fields_set), None)
+    return key and f"`{key}` does not apply to a `command`, which gets only `args`. Remove it"
 
 
 def read_settings(folder: Path, label: str = FILE_NAME) -> SettingsFile | None:
@@ -202,8 +206,8 @@ def _describe(error: ErrorDetails, document: dict[str, Any]) -> str:
             row = document["row"][index]
             name = row.get("name") if isinstance(row, dict) else None
             table, place, keys = RowTable, f"in row {name!r}, " if name else f"in row {index + 1}, ", tuple(rest)
-        case ("subject", key):
-            table, place, keys = SubjectTable, "in [subject], ", (key,)
+        case ("subject", *rest):
+            table, place, keys = SubjectTable, "in [subject], ", tuple(rest)
         case ("github", key, *_):
             table, place, keys = GitHubTable, "in [github], ", (key,)
         case ("history", key):
@@ -219,8 +223,6 @@ def _describe(error: ErrorDetails, document: dict[str, Any]) -> str:
 
 
 def _unknown_key(key: str, table: type[Table]) -> str:
-    if key in RESERVED:
-        return f"`{key}` is not supported by this version, which runs only Python adapters. Remove it"
     homes: dict[type[Table], str] = {
         SettingsFile: "above the first table",
         SubjectTable: "under [subject]",

@@ -1,15 +1,17 @@
 """One row on its way through a run: models found, sides prepared and checked, pairs taken, a change looked into."""
 
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bot import costs, rowmodel
+from bot import costs, rowmodel, unchanged
 from bot.bench import Bench
 from bot.checks import Checker
+from bot.commandrow import PreparedCommand, make_command, prepare_command, verified
 from bot.errors import UserError
 from bot.plan import RowPlan
 from bot.preparation import Prepared, prepare, run_every_set
@@ -18,9 +20,11 @@ from bot.rowverdict import fails
 from bot.settings import Reference
 from bot.workspace import BASE, HEAD
 from runners.accuracy import input_sets_needed
+from runners.commands import time_commands
 from runners.errors import SetupError, WorkerError
 from runners.machine import usable_cores
 from runners.models import Feeds, Model, ModelWorker, model_worker
+from runners.rates import Reading
 from runners.timing import Timing, time_pair
 from runners.worker import count_sets, load_sets
 
@@ -30,10 +34,11 @@ class SideState:
     outcome: Outcome = field(default_factory=lambda: Outcome(Status.NOT_REACHED))
     model: Model | None = None
     feeds: Feeds = field(default_factory=Feeds)
-    prepared: Prepared | None = None
+    prepared: Prepared | PreparedCommand | None = None
     checker: Checker | None = None
     compile_time: Metric | None = None
     timings: list[Timing] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)  # a command's first in each pair
 
     def record(self, **facts: Any) -> None:
         self.outcome = replace(self.outcome, **facts)
@@ -46,11 +51,14 @@ class Trial:
         self.folder = folder
         self.sides = {side: SideState() for side in plan.definitions}
         self.pairs: list[Pair] = []
+        self._head_first = False
 
     def row(self) -> Row:
         """The facts so far."""
         newest = HEAD if HEAD in self.sides else BASE
-        definition = self.plan.definitions[newest]
+        definition, prepared = self.plan.definitions[newest], self.sides[newest].prepared
+        if isinstance(prepared, PreparedCommand):
+            definition = replace(definition, batch=definition.batch or prepared.first.batch or 1)
         return Row(
             name=self.plan.name,
             target=self.bench.options.target.value,
@@ -69,11 +77,11 @@ class Trial:
             return replace(state.outcome, metrics=costs.side_metrics(state.compile_time, state.timings, state.model))
         return Outcome(Status.ABSENT)
 
-    def _working(self) -> dict[str, Prepared]:
+    def _working(self) -> dict[str, Prepared | PreparedCommand]:
         ran = {side: state for side, state in self.sides.items() if state.outcome.status is Status.RAN}
         return {side: state.prepared for side, state in ran.items() if state.prepared}
 
-    def running(self) -> dict[str, Prepared]:
+    def running(self) -> dict[str, Prepared | PreparedCommand]:
         """The sides worth timing: those that work, and the base only if it can be compared with the head."""
         ready = self._working()
         if HEAD not in ready or (BASE in ready and not self._defined_alike()):
@@ -90,6 +98,8 @@ class Trial:
                 try:
                     state.model = rowmodel.find_model(self.bench, self.plan, side, models)
                 except (UserError, SetupError) as error:
+                    if self.bench.workspace.trees[side].failure:  # `setup` may have been meant to make it
+                        continue
                     if side == HEAD:
                         raise
                     state.record(status=Status.ERROR, message=str(error))
@@ -99,14 +109,21 @@ class Trial:
     def prepare(self) -> None:
         self.folder.mkdir()
         for side in self.waiting():
+            if failure := self.bench.build_failure(side):
+                self.sides[side].record(status=Status.ERROR, message=failure)
+        for side in self.waiting():
             with self._blame(side), self.bench.turn():
                 self._make_feeds(side, sets=1)
         for side in self.waiting():
             with self._blame():
                 self._prepare_side(side)
+        self._skip_if_unchanged()
         self._run_every_set()
         for side, prepared in self._working().items():
-            self._check(self.sides[side], prepared)
+            if isinstance(prepared, Prepared):
+                self._check(self.sides[side], prepared)
+            else:
+                self._verify(side, prepared)
         with self._blame():
             self._time_compiling()
 
@@ -121,27 +138,61 @@ class Trial:
                 self.bench.progress.doing(f"{self.plan.name}: making the model, its inputs and the reference outputs")
                 state.model = state.model or rowmodel.find_model(self.bench, self.plan, side, models)
                 precision = self.plan.definitions[side].precision
-                state.feeds = models.feeds(state.model, precision, self.plan.reference is Reference.ONNXRUNTIME, sets)
+                if not self.bench.workspace.trees[side].subject.command:
+                    with_reference = self.plan.reference is Reference.ONNXRUNTIME
+                    state.feeds = models.feeds(state.model, precision, with_reference, sets)
 
     def _prepare_side(self, side: str) -> None:
-        state, definition = self.sides[side], self.plan.definitions[side]
-        job = rowmodel.make_job(self.bench, self.plan, side, state.model, state.feeds)
-        state.record(
-            definition=definition.digest(job.row.batch, dict(job.row.input_shapes)),
-            model_sha256=state.model.digest if state.model and not definition.table.zoo else None,
-        )
-        if side == HEAD and (warning := rowmodel.batch_warning(job.row)):
-            self.bench.notes.append(warning)
+        state = self.sides[side]
+        if state.model and not self.plan.definitions[side].table.zoo:
+            state.record(model_sha256=state.model.digest)
         if side == HEAD and BASE in self.bench.workspace.trees:
             self.bench.seeder.seed()
+        is_command = self.bench.workspace.trees[side].subject.command
+        state.prepared = self._prepare_command(side) if is_command else self._prepare_adapter(side)
+        state.record(status=Status.RAN)
+
+    def _prepare_command(self, side: str) -> PreparedCommand:
+        state, definition, base = self.sides[side], self.plan.definitions[side], self._working().get(BASE)
+        job = make_command(self.bench, self.plan, side, state.model, self.folder / side / "artifact")
+        with self.bench.turn():
+            self.bench.progress.doing(f"{self.plan.name}: preparing the {side}, and running it once")
+            prepared = prepare_command(self.bench, job, base if isinstance(base, PreparedCommand) else None)
+        digest = definition.digest(definition.batch or prepared.first.batch or 1, {}, prepared.source)
+        state.record(definition=digest, runtime=prepared.first.runtime, rate_source=prepared.source.value)
+        return prepared
+
+    def _prepare_adapter(self, side: str) -> Prepared:
+        state, base = self.sides[side], adapters(self._working()).get(BASE)
+        job = rowmodel.make_job(self.bench, self.plan, side, state.model, state.feeds)
+        state.record(definition=self.plan.definitions[side].digest(job.row.batch, dict(job.row.input_shapes)))
+        if side == HEAD and (warning := rowmodel.batch_warning(job.row)):
+            self.bench.notes.append(warning)
+        if base and self.plan.reference is Reference.BASE and self._defined_alike() and job.inputs != base.job.inputs:
+            job = rowmodel.with_inputs_of(base.job, job, self.folder / "inputs.npz")
         with self.bench.turn():
             self.bench.progress.doing(f"{self.plan.name}: loading and checking the {side}")
             prepared = prepare(job, self.folder / f"{side}-checked.npz")
             self.bench.workspace.refuse_shared_code(side, prepared.description.imported)
             if side == BASE and self.plan.reference is Reference.BASE and state.model:
                 prepared = self._pooled(prepared)
-        state.prepared = prepared
-        state.record(status=Status.RAN, fingerprint=prepared.description.fingerprint)
+        state.record(fingerprint=prepared.description.fingerprint, runtime=prepared.description.runtime)
+        return prepared
+
+    def _skip_if_unchanged(self) -> None:
+        ready, workspace = adapters(self._working()), self.bench.workspace
+        is_wanted = self.bench.options.may_skip and workspace.gate.subject.skip_unchanged
+        if not (is_wanted and BASE in ready and HEAD in ready and unchanged.can_be_known(workspace)):
+            return
+        if unchanged.is_unchanged(ready[BASE], ready[HEAD], self.sides[BASE].outcome, self.sides[HEAD].outcome):
+            for state in self.sides.values():
+                state.record(status=Status.UNCHANGED)
+
+    def _verify(self, side: str, prepared: PreparedCommand) -> None:
+        if prepared.job.verify and self.plan.reference is not Reference.NONE:
+            with self.bench.turn():
+                self.bench.progress.doing(f"{self.plan.name}: verifying the {side}")
+                self.sides[side].record(check=verified(self.bench, prepared.job))
 
     def _pooled(self, base: Prepared) -> Prepared:
         """With the base as the reference, only its first outputs tell how many input sets are needed."""
@@ -153,10 +204,12 @@ class Trial:
         return replace(base, job=replace(base.job, inputs=self.sides[BASE].feeds.inputs))
 
     def _run_every_set(self) -> None:
-        left = {side for side, one in self._working().items() if one.job.inputs and count_sets(one.job.inputs) > 1}
+        left = {
+            side for side, one in adapters(self._working()).items() if one.job.inputs and count_sets(one.job.inputs) > 1
+        }
         at_once = max(len(usable_cores()) // self.bench.options.threads, 1)
         # If one side fails, the other starts again without it.
-        while group := [one for side, one in self._working().items() if side in left][:at_once]:
+        while group := [one for side, one in adapters(self._working()).items() if side in left][:at_once]:
             with self._blame(), self.bench.turn():
                 self.bench.progress.doing(f"{self.plan.name}: running the inputs for the accuracy check")
                 run_every_set(group)
@@ -164,7 +217,7 @@ class Trial:
 
     def _check(self, state: SideState, prepared: Prepared) -> None:
         name, reference = self.plan.reference.value, state.feeds.reference
-        if self.plan.reference is Reference.BASE and (base := self.running().get(BASE)):
+        if self.plan.reference is Reference.BASE and (base := adapters(self.running()).get(BASE)):
             reference = base.outputs
         if state.feeds.problem:
             state.record(check=Check(name, problem=self.bench.workspace.plain(state.feeds.problem)))
@@ -176,36 +229,56 @@ class Trial:
     def _time_compiling(self) -> None:
         times = costs.first_load_times(self._working())
         threshold, running = self.plan.gate.metric_thresholds.get(COMPILE_TIME), self.running()
-        if threshold is not None and BASE in running:
+        if threshold is not None and BASE in running and len(times) == len(running):
             with self.bench.turn():
                 self.bench.progress.doing(f"{self.plan.name}: compiling both sides from empty caches")
-                times = costs.cold_compile_times(running[BASE].job, running[HEAD].job, threshold, self.folder)
+                times = costs.cold_compile_times([one.job for one in running.values()], threshold, self.folder)
         for side, metric in times.items():
             self.sides[side].compile_time = metric
 
     def take_pair(self) -> None:
-        jobs = [prepared.job for prepared in self.running().values()]
-        known = {side: [timing.outputs_checksum for timing in state.timings] for side, state in self.sides.items()}
         with self._blame():
             with self.bench.turn():
                 self.bench.progress.doing(f"{self.plan.name}: timing pair {len(self.pairs) + 1}")
                 started = time.monotonic()
-                timed = time_pair(jobs, self.bench.device, self.bench.cores, self.folder, known)
+                pair, timings = self._time(self.running())
             self.bench.pair_seconds.setdefault(self.plan.name, []).append(time.monotonic() - started)
-            self.bench.note_conditions(timed.clock_mhz)
-            self.pairs.append(_as_pair(timed.sides.get(BASE), timed.sides[HEAD]))
-            for side, timing in timed.sides.items():
-                self.sides[side].timings.append(timing)
-                if timing.outputs_checksum not in known[side]:
-                    self._recheck(self.sides[side], self.folder / f"{side}.npz")
+            self.pairs.append(pair)
+            for side, timing in timings.items():
+                state = self.sides[side]
+                if timing.outputs_checksum not in self._checksums(side):
+                    self._recheck(state, self.folder / f"{side}.npz")
+                state.timings.append(timing)
         if self.sides[HEAD].outcome.status is Status.ERROR and not self.pairs:
             self._try_the_base_alone()
+
+    def _time(self, sides: Mapping[str, Prepared | PreparedCommand]) -> tuple[Pair, dict[str, Timing]]:
+        """The sides are of one kind, or they would not be defined alike."""
+        bench = self.bench
+        if jobs := [one.job for one in adapters(sides).values()]:
+            timed = time_pair(
+                jobs, bench.device, bench.cores, self.folder, {side: self._checksums(side) for side in sides}
+            )
+            bench.note_conditions(timed.clock_mhz)
+            return _as_pair(timed.sides.get(BASE), timed.sides.get(HEAD)), timed.sides
+        commands = [one.job for one in sides.values() if isinstance(one, PreparedCommand)]
+        # Each side goes first in one of every two pairs, and chance picks which.
+        self._head_first = not self._head_first if len(self.pairs) % 2 else random.random() < 0.5
+        readings = time_commands(commands[:: -1 if self._head_first else 1], bench.cores)
+        bench.note_conditions(bench.device.clock_mhz())
+        for side, taken in readings.items():
+            self.sides[side].readings.append(taken[0])
+        base, head = (tuple(one.seconds for one in readings.get(side, ())) for side in (BASE, HEAD))
+        return Pair(base, head), {}
+
+    def _checksums(self, side: str) -> list[int]:
+        return [timing.outputs_checksum for timing in self.sides[side].timings]
 
     def _try_the_base_alone(self) -> None:
         """The head may only have been the first to meet a fault that both sides have."""
         if base := self._working().get(BASE):
             with self._blame(), self.bench.turn():
-                time_pair([base.job], self.bench.device, self.bench.cores, self.folder, {BASE: []})
+                self._time({BASE: base})
 
     def _recheck(self, state: SideState, outputs: Path) -> None:
         if checker := state.checker:
@@ -227,5 +300,10 @@ class Trial:
                 self.sides[side].record(status=Status.UNSUPPORTED if unsupported else Status.ERROR, message=message)
 
 
-def _as_pair(base: Timing | None, head: Timing) -> Pair:
-    return Pair(base.seconds if base else (), head.seconds, base.runs if base else (), head.runs)
+def adapters(sides: Mapping[str, Prepared | PreparedCommand]) -> dict[str, Prepared]:
+    return {side: one for side, one in sides.items() if isinstance(one, Prepared)}
+
+
+def _as_pair(*sides: Timing | None) -> Pair:
+    base, head = (side.seconds if side else () for side in sides)
+    return Pair(base, head, *(side.runs if side else () for side in sides))

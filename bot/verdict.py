@@ -43,6 +43,7 @@ class Concern(Enum):
     REMOVED = auto()
     INCOMPARABLE = auto()
     PINS_DIFFER = auto()
+    UNBUILT = auto()
     FASTER = auto()
 
 
@@ -137,10 +138,12 @@ def findings(results: Sequence[Result], rows: Sequence[Row], means: Sequence[Geo
         found.append(Finding(Concern.MEAN_SLOWER, blocking=any(result.settings.blocking for result in results)))
     if any(result.failure is not None for result in results):
         found.append(Finding(Concern.PACEBOT_FAILED))
-    if all(row.rate_head is None for row in rows):
+    if all(row.rate_head is None and row.head.status is not Status.UNCHANGED for row in rows):
         found.append(Finding(Concern.NOTHING_MEASURED))
     if any(result.pins_differ for result in results):
         found.append(Finding(Concern.PINS_DIFFER))
+    if any(result.unbuilt for result in results):
+        found.append(Finding(Concern.UNBUILT))
     return sorted(found, key=lambda finding: finding.concern.value)
 
 

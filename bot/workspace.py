@@ -3,21 +3,21 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from bot.catalogue import check_suites
 from bot.errors import UserError
 from bot.result import Behind
 from bot.settings import FILE_NAME, SettingsFile, parse_settings, read_settings
+from bot.subjecttable import SubjectTable
 from runners.caches import side_cache
 from runners.checkout import check_out
-from runners.environments import holds_local_code, make_environment
-from runners.errors import SetupError
 from runners.git import Repository
+from runners.launch import Launch
 from runners.pins import differing_pins
 from runners.revisions import Version, resolve_commit
-from runners.sides import Side, subject_modules
+from runners.sides import ONNXRUNTIME, ONNXRUNTIME_SOURCE, Adapter, Side, import_roots, subject_modules
 
 BASE, HEAD = "base", "head"
 
@@ -47,6 +47,24 @@ class Tree:
     side: Side
     settings: SettingsFile
     lender: Path | None = None
+    failure: str | None = None  # why `setup` failed, on its first line, and then the end of the log
+
+    @property
+    def subject(self) -> SubjectTable:
+        return self.settings.subject
+
+    @property
+    def adapter_source(self) -> Path:
+        if self.subject.is_built_in:
+            return ONNXRUNTIME_SOURCE
+        own = self.side.checkout / self.subject.adapter
+        return self.lender / self.subject.adapter if self.lender and not own.is_file() else own
+
+    @property
+    def has_own_build(self) -> bool:
+        """The built-in adapter imports nothing from a checkout, so it sees a build only if it is led there."""
+        subject = self.subject
+        return bool(subject.setup and (not subject.is_built_in or subject.python or subject.env))
 
 
 @dataclass(frozen=True)
@@ -78,11 +96,22 @@ class Workspace:
                     'put its folder first on the path, as in sys.path.insert(0, str(Path(__file__).parent / "python")).'
                 )
 
+    def adapter(self, side: str) -> Adapter:
+        tree = self.trees[side]
+        if tree.subject.is_built_in:
+            return Adapter(ONNXRUNTIME_SOURCE, ONNXRUNTIME_SOURCE)
+        checkout, path = tree.side.checkout, tree.subject.adapter
+        offered = (subject_modules(each.side.checkout, each.subject.adapter) for each in self.trees.values())
+        roots = tuple(import_roots(checkout, path))
+        return Adapter(tree.adapter_source, checkout / path, roots, frozenset().union(*offered))
+
     def unmeasured_pins(self) -> tuple[str, ...]:
         """The dependency files that differ although both sides run in one environment."""
-        sides = [tree.side for tree in self.trees.values()]
-        is_shared = len(sides) == 2 and sides[0].python == sides[1].python
-        return differing_pins(sides[0].checkout, sides[1].checkout) if is_shared else ()
+        if BASE not in self.trees or all(tree.has_own_build for tree in self.trees.values()):
+            return ()
+        base, head = self.trees[BASE], self.trees[HEAD]
+        is_shared = base.side.python == head.side.python and base.side.launch.wrapper == head.side.launch.wrapper
+        return differing_pins(base.side.checkout, head.side.checkout) if is_shared else ()
 
     def plain(self, text: str) -> str:
         """The text with files named as in the repository, since our checkouts will be gone when it is read."""
@@ -94,6 +123,7 @@ class Workspace:
 
 @contextmanager
 def open_workspace(sources: Sources) -> Iterator[Workspace]:
+    """The files only. `bot.provision` makes them ready to run."""
     versions = {side: version for side, version in ((BASE, sources.base), (HEAD, sources.head)) if version}
     with tempfile.TemporaryDirectory(prefix="pacebot-", ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary).resolve()
@@ -102,8 +132,6 @@ def open_workspace(sources: Sources) -> Iterator[Workspace]:
         trees = _trees(folders, own, scratch=sources.repository is not None)
         _require_subject(trees)
         check_suites(trees[HEAD].settings)
-        if sources.install:
-            trees = _with_environments(trees, sources.install, scratch)
         yield Workspace(sources, trees, sources.gate.settings if sources.gate else trees[HEAD].settings, scratch)
 
 
@@ -120,47 +148,28 @@ def _label(version: Version, side: str) -> str:
 
 def _trees(folders: dict[str, Path], own: dict[str, SettingsFile | None], scratch: bool) -> dict[str, Tree]:
     owner = next((side for side, settings in own.items() if settings), HEAD)
-    settings = {side: own[side] or own[owner] or SettingsFile() for side in folders}
-    modules = frozenset().union(*(subject_modules(folders[side], settings[side].subject.adapter) for side in folders))
-    trees = {}
-    for name, folder in folders.items():
-        lender = folders[owner] if own[owner] and not own[name] else None
-        adapter = settings[name].subject.adapter
-        source = (lender if lender and not (folder / adapter).is_file() else folder) / adapter
-        side = Side(name, folder, adapter, source, modules, side_cache(name), scratch)
-        trees[name] = Tree(side, settings[name], lender)
-    return trees
-
-
-def _with_environments(trees: dict[str, Tree], install: str, scratch: Path) -> dict[str, Tree]:
-    """Even if the pins agree: in a shared one, a command that installs the checkout would give both the same code."""
-    pythons: dict[str, Path] = {}
-    for side, tree in reversed(trees.items()):
-        checkout = tree.side.checkout
-        try:
-            pythons[side] = make_environment(install, checkout, scratch / f"{side}-environment")
-        except SetupError:
-            if differing_pins(checkout, trees[HEAD].side.checkout) and not holds_local_code(pythons[HEAD]):
-                pythons[side] = pythons[HEAD]  # as when the head adds the file that the command reads
-            elif side == BASE and not (checkout / tree.side.adapter).is_file():  # the head is the first with Pacebot
-                pythons[side] = make_environment("true", checkout, scratch / "bare-environment")
-            else:
-                raise
-    return {side: replace(tree, side=replace(tree.side, python=pythons[side])) for side, tree in trees.items()}
+    return {
+        name: Tree(
+            Side(name, Launch(folder), side_cache(name), scratch),
+            own[name] or own[owner] or SettingsFile(),
+            folders[owner] if own[owner] and not own[name] else None,
+        )
+        for name, folder in folders.items()
+    }
 
 
 def _require_subject(trees: dict[str, Tree]) -> None:
-    if any(tree.side.adapter_source.is_file() for tree in trees.values()):
+    if any(tree.subject.command or tree.adapter_source.is_file() for tree in trees.values()):
         return
-    head = trees[HEAD]
-    if "adapter" in head.settings.subject.model_fields_set:
+    head = trees[HEAD].subject
+    if "adapter" in head.model_fields_set:
         raise UserError(
-            f"The adapter '{head.side.adapter}' that {FILE_NAME} names is not in the code being measured. "
-            "Check the path, and that the file is committed and not ignored by git."
+            f"The adapter '{head.adapter}' that {FILE_NAME} names is not in the code being measured. "
+            f"Check the path, and that the file is committed and not ignored by git. Only '{ONNXRUNTIME}' is built in."
         )
     raise UserError(
-        f"Nothing to measure here: there is no {head.side.adapter}, and no {FILE_NAME} names another adapter. "
-        f'Write one with [subject] adapter = "bench.py" (see docs/adapters.md), or try `pacebot demo`.'
+        f"Nothing to measure here: there is no {head.adapter}, and no {FILE_NAME} names another adapter or a command. "
+        f'Write one with [subject] adapter = "bench.py" (see docs/subjects.md), or try `pacebot demo`.'
     )
 
 

@@ -8,6 +8,7 @@ import venv
 from pathlib import Path
 
 from runners.errors import SetupError
+from runners.launch import subject_environment
 
 LOG_CHARACTERS = 1500
 WITH_NUMPY = "python -c 'import numpy' 2>/dev/null || python -m pip install --quiet numpy"  # all that a worker needs
@@ -16,7 +17,7 @@ WITH_NUMPY = "python -c 'import numpy' 2>/dev/null || python -m pip install --qu
 def make_environment(command: str, checkout: Path, folder: Path) -> Path:
     """Run a shell command in the checkout with a fresh virtual environment active; return its Python."""
     venv.create(folder, with_pip=True, symlinks=True)
-    env = os.environ | {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    env = subject_environment() | activation(folder)
     done = subprocess.run(
         ["bash", "-eo", "pipefail", "-c", f"({command}\n)\n{WITH_NUMPY}"],
         cwd=checkout,
@@ -30,6 +31,10 @@ def make_environment(command: str, checkout: Path, folder: Path) -> Path:
     if done.returncode:
         raise SetupError(f"Installing the {checkout.name}'s dependencies failed.\n{done.stdout[-LOG_CHARACTERS:]}")
     return folder / "bin" / "python"
+
+
+def activation(folder: Path) -> dict[str, str]:
+    return {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 
 def holds_local_code(python: Path) -> bool:

@@ -6,7 +6,7 @@ class SetupError(Exception):
 
 
 class WorkerError(Exception):
-    """A worker raised, crashed or passed a limit. It costs its row, never the run."""
+    """A worker or a command raised, crashed or passed a limit. It costs its row, never the run."""
 
     def __init__(self, message: str, *, side: str, kind: str = "crash", output: str = "") -> None:
         super().__init__(message)

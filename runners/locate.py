@@ -62,7 +62,8 @@ def _probe(model: Model, names: list[str], exposed: Exposer, limit: float) -> tu
 
 def exposed_by_worker(job: Job, names: list[str]) -> Arrays:
     exposing = replace(job, row=replace(job.row, options={**job.row.options, "expose": names}))
-    with tempfile.NamedTemporaryFile(prefix="pacebot-inner-") as file, exposing.start() as worker:
+    # In the side's cache, which a container has too.
+    with tempfile.NamedTemporaryFile(prefix="pacebot-inner-", dir=job.side.cache) as file, exposing.start() as worker:
         exposing.send_load(worker)
         gather([worker])
         worker.call("run", inputs=job.inputs, outputs=file.name, count=1)

@@ -6,7 +6,8 @@ from pathlib import Path
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-_LFS_POINTER = b"version https://git-lfs"
+from runners.lfs import refuse_pointer
+
 _QUANTISERS = ("DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QuantizeLinear")
 
 
@@ -14,13 +15,12 @@ def load_model(path: Path) -> ir.Model:
     """Read the graph. Weights in external files stay on disk until they are used."""
     try:
         with path.open("rb") as file:
-            start = file.read(len(_LFS_POINTER))
+            start = file.read(1)
     except OSError as error:
         raise ValueError(f"Cannot read the model {path}: {error.strerror}. Check the row's `model`.") from error
     if not start:
         raise ValueError(f"The model {path} is an empty file. Export or download it again.")
-    if start == _LFS_POINTER:
-        raise ValueError(f"The model {path} is a Git LFS pointer, not the model itself. Run `git lfs pull`.")
+    refuse_pointer(path)
     try:
         model = ir.load(path.absolute(), format="protobuf")
     except (DecodeError, ir.serde.SerdeError) as error:
@@ -60,4 +60,5 @@ def external_data(path: Path, loaded: ir.Model | None = None) -> list[Path]:
             raise ValueError(f"{path} keeps its weights in {file}, which is outside its folder or a link to there.")
         if not file.is_file():
             raise ValueError(f"{path} keeps its weights in {file}, which is missing. Put that file beside the model.")
+        refuse_pointer(file)
     return files

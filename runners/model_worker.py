@@ -18,6 +18,7 @@ from runners.accuracy import input_sets_needed
 from runners.caches import cache_root, written_whole
 from runners.calibration import SAMPLES, write_calibration
 from runners.given_inputs import as_input, given_arrays
+from runners.lfs import refuse_pointer
 from runners.worker import Arrays, save_sets, serve
 from runners.zoo import ROWS
 
@@ -33,6 +34,8 @@ class Models:
             size = sum(file.stat().st_size for file in path.parent.glob("model.*"))
             return {"path": str(path), "digest": row.definition, "size": size, "input_shapes": shapes}
         path = Path(source["path"])
+        if source["inputs"]:
+            refuse_pointer(Path(source["inputs"]))
         if source["is_onnx"]:
             from runners.inputs import graph_inputs, input_shapes
             from runners.model_file import external_data, load_model, stored_precision
@@ -42,6 +45,7 @@ class Models:
             shapes = input_shapes(path, source["batch"], given, origins, model)
             files, precision = [path, *external_data(path, model)], stored_precision(model)
         else:
+            refuse_pointer(path)
             shapes, files, precision = _given_shapes(source, None)[0], [path], "fp32"
         size = sum(file.stat().st_size for file in files)
         digest = _sha256(*files)

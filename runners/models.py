@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from runners.caches import cache_root
-from runners.protocol import DEFAULT_SECONDS, Limits, Worker, default_memory_limit
-from runners.sides import worker_environment
+from runners.launch import Launch
+from runners.process import DEFAULT_SECONDS, Limits, default_memory_limit
+from runners.protocol import Worker
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ class ModelWorker:
 @contextmanager
 def model_worker() -> Iterator[ModelWorker]:
     limits = Limits(DEFAULT_SECONDS, default_memory_limit())  # a row's own limits are for its subject
-    env = worker_environment() | {"PACEBOT_CACHE": str(cache_root())}
-    with Worker("reference", Path(__file__).with_name("model_worker.py"), Path.cwd(), env, limits) as worker:
+    launch = Launch(Path.cwd(), {"PACEBOT_CACHE": str(cache_root())})
+    with Worker("reference", Path(__file__).with_name("model_worker.py"), launch, limits) as worker:
         yield ModelWorker(worker)
 
 

@@ -3,13 +3,15 @@
 import os
 import signal
 import subprocess
+import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import psutil
+
+from runners.launch import Launch
 
 MARK = "PACEBOT_PROCESS_TREE"
 EXIT_SECONDS = 5
@@ -17,20 +19,24 @@ EXIT_SECONDS = 5
 
 class ProcessTree:
     def __init__(
-        self, command: Sequence[str], folder: Path, env: Mapping[str, str], log: IO[bytes], pass_fd: int
+        self, command: Sequence[str], launch: Launch, log: IO[bytes], channel: int | None, cores: Collection[int]
     ) -> None:
         self._mark = uuid.uuid4().hex
         self._older = set(psutil.pids())
-        self.root = subprocess.Popen(
-            command,
-            cwd=folder,
-            env={**env, MARK: self._mark},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[pass_fd],
-            start_new_session=True,
-        )
+        self._strays: list[psutil.Process] = []
+        marked = launch.with_env({MARK: self._mark})
+        arguments, env = marked.arguments(command), launch.environment() | {MARK: self._mark}
+        with _pinned(cores):
+            self.started = time.perf_counter()
+            self.root = subprocess.Popen(
+                arguments,
+                cwd=launch.folder,
+                env=env,
+                stdin=subprocess.DEVNULL if channel is None else channel,
+                stdout=log if channel is None else channel,
+                stderr=log,
+                start_new_session=True,
+            )
 
     def members(self) -> list[psutil.Process]:
         found = []
@@ -53,6 +59,14 @@ class ProcessTree:
             with suppress(psutil.Error, OSError):  # it may have ended
                 for thread in process.threads():
                     os.sched_setaffinity(thread.id, cores)
+
+    def adopt_strays(self) -> None:
+        """From now on, pause those too that are outside the root's group, as a container's processes are."""
+        self._strays = []
+        for process in self.members():
+            with suppress(OSError):
+                if os.getpgid(process.pid) != self.root.pid:
+                    self._strays.append(process)
 
     def pause(self) -> None:
         self._signal_group(signal.SIGSTOP)
@@ -82,3 +96,20 @@ class ProcessTree:
     def _signal_group(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.root.pid, number)
+        for process in self._strays:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+
+
+@contextmanager
+def _pinned(cores: Collection[int]) -> Iterator[None]:
+    """A process that this thread starts meanwhile is on those cores from its first instruction."""
+    if not cores:
+        yield
+        return
+    usual = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, usual)

@@ -1,15 +1,18 @@
-"""A side is one version's checkout, adapter and cache. A job is one row on one side."""
+"""A side is one version's checkout, environment, adapter and cache. A job is one row on one side's adapter."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runners import worker
-from runners.protocol import Limits, Worker
+from runners.launch import Launch
+from runners.process import Limits
+from runners.protocol import Worker
 
 DEFAULT_ADAPTER = "compiler/adapter.py"
+ONNXRUNTIME = "onnxruntime"  # the adapter that is built in
+ONNXRUNTIME_SOURCE = Path(__file__).with_name("onnxruntime_adapter.py")
 # A worker imports NumPy, which sizes these pools, before the adapter can. Spare threads would spin on a pinned core.
 THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -17,13 +20,26 @@ THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 @dataclass(frozen=True)
 class Side:
     name: str
-    checkout: Path
-    adapter: str  # relative to the checkout
-    adapter_source: Path  # in this checkout, or in the other's if it is borrowed
-    modules: frozenset[str]  # top-level names that come from the checkout or from nowhere
+    launch: Launch
     cache: Path
     scratch: bool  # whether the checkout is our own copy, which workers may write bytecode to
-    python: Path | None = None  # of its own environment, if it does not run in Pacebot's
+    python: str | None = None  # of its own environment, if it does not run in Pacebot's
+
+    @property
+    def checkout(self) -> Path:
+        return self.launch.folder
+
+    def launch_for(self, threads: int) -> Launch:
+        defaults = dict.fromkeys(THREAD_POOLS, str(threads)) | {"PYTHONDONTWRITEBYTECODE": "" if self.scratch else "1"}
+        return self.launch.with_defaults(defaults).with_env({"PACEBOT_CACHE": str(self.cache)})
+
+
+@dataclass(frozen=True)
+class Adapter:
+    source: Path  # in the side's checkout, in the other's if it is borrowed, or Pacebot's own
+    location: Path  # where it takes itself to be
+    roots: tuple[Path, ...] = ()  # where its imports start
+    modules: frozenset[str] = frozenset()  # top-level names that come from there or from nowhere
 
 
 @dataclass(frozen=True)
@@ -46,38 +62,17 @@ class AdapterRow:
 @dataclass(frozen=True)
 class Job:
     side: Side
+    adapter: Adapter
     row: AdapterRow
     inputs: Path | None
     limits: Limits
 
     def start(self) -> Worker:
-        env = worker_environment() | {"PACEBOT_CACHE": str(self.side.cache)}
-        env |= dict.fromkeys(THREAD_POOLS, str(self.row.threads))
-        if self.side.scratch:
-            env.pop("PYTHONDONTWRITEBYTECODE", None)
-        else:
-            env["PYTHONDONTWRITEBYTECODE"] = "1"
-        return Worker(self.side.name, Path(worker.__file__), self.side.checkout, env, self.limits, self.side.python)
+        side = self.side
+        return Worker(side.name, Path(worker.__file__), side.launch_for(self.row.threads), self.limits, side.python)
 
     def send_load(self, process: Worker) -> None:
-        side = self.side
-        process.send(
-            "load",
-            roots=import_roots(side.checkout, side.adapter),
-            modules=sorted(side.modules),
-            source=side.adapter_source,
-            location=side.checkout / side.adapter,
-            row=vars(self.row),
-        )
-
-
-def worker_environment() -> dict[str, str]:
-    """Ours, for a process that starts in another folder."""
-    env = dict(os.environ)
-    if paths := env.get("PYTHONPATH"):
-        env["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in paths.split(os.pathsep))
-    # If a git hook started us, these would point a worker's git commands at the user's own tree.
-    return {name: value for name, value in env.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")}
+        process.send("load", **vars(self.adapter) | {"modules": sorted(self.adapter.modules)}, row=vars(self.row))
 
 
 def import_roots(checkout: Path, adapter: str) -> list[Path]:

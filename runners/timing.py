@@ -116,6 +116,7 @@ def _load(jobs: Sequence[Job], workers: Sequence[Worker]) -> list[float]:
         worker.send("block", seconds=WARM_UP_SECONDS)
     gather(workers)
     for worker in workers:
+        worker.tree.adopt_strays()
         worker.tree.pause()
     return seconds
 

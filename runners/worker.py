@@ -1,7 +1,8 @@
 """The process in which one side's adapter runs.
 
-It is started by path, imports nothing of Pacebot's and needs only NumPy. Requests and replies are lines of JSON on a
-socket of their own, so nothing the subject prints can disturb them. Arrays travel as .npz files.
+It is started by path, imports nothing of Pacebot's and needs only NumPy and Python 3.10. Requests and replies are lines
+of JSON on standard input and output, which pass through any wrapper. The worker takes both for itself, so nothing the
+subject prints can disturb them. Arrays travel as .npz files.
 """
 
 import ctypes
@@ -11,7 +12,6 @@ import json
 import os
 import resource
 import signal
-import socket
 import sys
 import traceback
 import types
@@ -26,6 +26,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 PR_SET_PDEATHSIG = 1
+REPLY_MARK = b"\x1e"  # the record separator, which no wrapper's banner holds
 
 
 def save_sets(path: str | Path, sets: Sequence[Mapping[str, np.ndarray]]) -> None:
@@ -87,9 +88,10 @@ class Subject:
         return perf_counter() - start
 
     def describe(self) -> dict[str, Any]:
-        fingerprint = getattr(self.program, "fingerprint", None)
+        fingerprint, runtime = (getattr(self.program, name, None) for name in ("fingerprint", "runtime"))
         return {
             "fingerprint": None if fingerprint is None else str(fingerprint),
+            "runtime": None if runtime is None else str(runtime),
             "kernels": dict(getattr(self.program, "kernels", None) or {}),
             "has_profile": hasattr(self.program, "profile"),
             "imported": _files_from_elsewhere(),
@@ -188,10 +190,15 @@ def _be_expendable() -> None:
 def serve(handler: object) -> None:
     faulthandler.enable()
     _be_expendable()
-    channel = socket.socket(fileno=int(sys.argv.pop()))
-    channel.set_inheritable(False)
-    for line in channel.makefile("rb"):
-        channel.sendall(_answer(handler, json.loads(line)).encode() + b"\n")
+    sys.path[:] = [folder for folder in sys.path if folder != str(Path(__file__).resolve().parent)]
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    if not requests.peek(1):
+        sys.exit("No request came. A wrapper must pass standard input on, as `docker run --interactive` does.")
+    for line in requests:
+        replies.write(REPLY_MARK + _answer(handler, json.loads(line)).encode() + b"\n")
+        replies.flush()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A user's repository in a temporary folder, with real git and a tiny subject, and ways to run Pacebot in it."""
 
+import json
 import os
 import subprocess
 import sys
@@ -42,6 +43,11 @@ def adapter(run="pass", load="pass", outputs='{"y": np.ones(256)}', extra=""):
         f"{indented(run, 8)}\n        return {outputs}\n"
         f"{indented(extra, 4)}\n\ndef load(row):\n    return Program(row)\n"
     )
+
+
+def says(seconds, profile=None):
+    """A shell command that prints the JSON line."""
+    return f"""echo '{{"pacebot": {{"seconds": {seconds}, "profile": {json.dumps(profile or {})}}}}}'"""
 
 
 def rows(*names, keys=""):

@@ -54,12 +54,14 @@ def plan(job: Job) -> None:
 def measure(job: Job) -> None:
     """Succeeds whatever the verdict: that is for the commit status, which `accept` can change."""
     sources = replace(_sources(job), install=job.input("install") or None)
+    also = tuple(json.loads(job.input("also") or "[]"))
     options = Options(
         suite=job.input("suite") or None,
         target=_target(job),
         budget_seconds=parse_budget(job.input("budget") or None),
         shard=parse_shard(job.input("shard")),
-        also=tuple(json.loads(job.input("also") or "[]")),
+        also=also,
+        may_skip=job.event_name != "push" and not also,
     )
     try:
         with show_progress() as progress:

@@ -43,7 +43,7 @@ def compare(
     from bot.sources import from_folders, from_revisions
 
     seconds, part = flags.parse_budget(budget), flags.parse_shard(shard)
-    options = Options(suite, tuple(row or ()), target, device, threads, batch, seconds, part)
+    options = Options(suite, tuple(row or ()), target, device, threads, batch, seconds, part, may_skip=not row)
     if not (base_dir or head_dir):
         sources = from_revisions(Path.cwd(), revisions or [], config_from)
     elif revisions:

@@ -139,6 +139,8 @@ def _run(file: File, result: Result, is_quoted: bool) -> Run:
 def _points(result: Result, run: int, keys: dict[Key, int]) -> Iterator[tuple[float | None, ...]]:
     """NumPy turns None into NaN. A key that is new is added to `keys`."""
     for row in result.rows:
+        if row.head.status is Status.UNCHANGED:  # not timed, which is no gap in its series
+            continue
         machine = machine_name(result.machine, row.target)
         key = Key(row.name, row.target, machine, row.definition, row.batch, row.precision, row.threads)
         rates = (rate if rate and 0 < rate < math.inf else None for rate in (row.rate_head, row.rate_base))

@@ -6,6 +6,7 @@ from bot.errors import UserError
 from bot.quantities import parse_duration, parse_share, parse_size
 from bot.settings import MAX_FILE_BYTES, parse_settings
 
+COMMAND = "[subject]\ncommand = ['a']\n"
 ROW = "[[row]]\nname = 'a'\n"
 
 
@@ -49,10 +50,26 @@ def test_a_row_overrides_only_the_keys_that_it_sets():
         ("[github]\npaths = ['*.{py,cu}']", "in [github], `paths`: '*.{py,cu}' holds several patterns"),
         ("[github]\npaths = ['src, models']", "holds several patterns"),
         ("adapter = 'a.py'", "Move it under [subject]"),
-        ("[subject]\ncommand = ['make']", "`command` is not supported by this version"),
-        ("[subject]\nadapter = 'onnxruntime'", "no built-in onnxruntime adapter"),
         ("[subject]\nadapter = '../a.py'", "outside the repository"),
-        (ROW + "args = []", "in row 'a', `args` is not supported"),
+        ("[subject]\ncommand = \"./bench 'a b'\"", 'list of arguments, as in ["./bench", "a b"]'),
+        ("[subject]\ncommand = []", "should start with a program"),
+        ("[subject]\ncommand = ['a']", "Add a [[row]]"),
+        ("[subject]\nadapter = 'onnxruntime'\n" + ROW, "in row 'a', there is no model"),
+        ("[subject]\nverify = ['a']", "in [subject], `verify` needs a `command`"),
+        ("[subject]\nskip_unchanged = true", 'needs adapter = "onnxruntime"'),
+        ("[subject]\nsetup = 'make {model}'", "`setup` has no placeholder {model}"),
+        ("[subject]\nenv = { 'A B' = '1' }", "cannot name a variable"),
+        (COMMAND + "adapter = 'a.py'", "both `adapter` and `command`"),
+        (COMMAND + "prepare = ['b', '--to={artefact}']", "no placeholder {artefact}"),
+        (COMMAND + "verify = ['b', '{artifact}']", "nothing writes {artifact}"),
+        (COMMAND + "verify = ['b', '-x{args}']", "an item of its own"),
+        (COMMAND + "pattern = '(.*) ms'", "`pattern` and `unit` go together"),
+        (COMMAND + "pattern = '.* ms'\nunit = 'ms'", "it has 0 groups"),
+        (COMMAND + "pattern = '(.*'\nunit = 'ms'", "not a regular expression"),
+        (COMMAND + "pattern = '(.*)'\nunit = 'fps'", "`unit`: it should be 's', 'ms'"),
+        (COMMAND + ROW + "tolerance = 0.1", "`tolerance` does not apply to a `command`"),
+        (COMMAND + ROW + "reference = 'base'", "Use `verify`"),
+        (ROW + "args = [1]", "in row 'a', `args` needs a `command`"),
         ("[[row]]\nnmae = 'a'", "in row 1, unknown setting `nmae`. Did you mean 'name'?"),
         ("[[row]]\nbatch = 1", "`name` is missing"),
         ("[row]\nname = 'a'", "Start each with [[row]]"),

@@ -1,0 +1,15 @@
+"""Git LFS leaves a short text in a file's place when it is not installed, or is told to skip the download."""
+
+from contextlib import suppress
+from pathlib import Path
+
+POINTER = b"version https://git-lfs"
+
+
+def refuse_pointer(path: Path) -> None:
+    with suppress(OSError), path.open("rb") as file:  # whoever reads it next says why that fails
+        if file.read(len(POINTER)) == POINTER:
+            raise ValueError(
+                f"{path} is a Git LFS pointer, not the file itself. "
+                "Install git-lfs, then run `git lfs install` and `git lfs pull`."
+            )

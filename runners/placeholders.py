@@ -1,0 +1,26 @@
+"""Names in braces, such as {model}, in a subject's settings. Other braces are a program's own, and are left alone."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+OF_A_SIDE = ("checkout", "commit", "side")
+OF_A_ROW = ("model", "batch", "threads", "artifact")
+# These stand for several arguments, so each must be a whole item of its list.
+ARGS, DOCKER = "args", "docker"
+ALL = (*OF_A_SIDE, *OF_A_ROW, ARGS, DOCKER)
+
+_BRACED = re.compile(r"\{(?P<escaped>\{[A-Za-z_]+\})\}|(?<!\$)\{(?P<name>[A-Za-z_]+)\}")
+
+
+def names_in(*texts: str) -> set[str]:
+    return {found["name"] for text in texts for found in _BRACED.finditer(text) if found["name"]}
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """In one pass, so that braces in a value stay as they are. {{name}} gives {name}."""
+    return _BRACED.sub(lambda found: found["escaped"] or values.get(found["name"], found[0]), text)
+
+
+def fill_words(words: Sequence[str], values: Mapping[str, str], **lists: Sequence[str]) -> tuple[str, ...]:
+    spliced = {f"{{{name}}}": several for name, several in lists.items()}
+    return tuple(filled for word in words for filled in spliced.get(word, [fill(word, values)]))

@@ -1,0 +1,159 @@
+"""`setup`, and a side's own Python, variables and wrapper."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from bot import report
+from bot.result import Speed, Status, Verdict
+from runners import builds
+from runners.caches import cache_root
+from tests.project import SUBJECT, adapter, is_alive, rows, says
+
+
+@pytest.fixture
+def made(project, tmp_path):
+    """A project that `setup` builds from `source`. Returns a function that lists where builds have run."""
+    log = tmp_path / "builds"
+    subject = f"[subject]\nsetup = 'pwd >> {log}; sh make.sh'\ncommand = ['sh', 'built']\n"
+    project.commit({"pacebot.toml": subject + rows("one", "two"), "make.sh": "cp source built", "source": says(1)})
+    return lambda: log.read_text().splitlines()
+
+
+def kept():
+    return sorted(str(path) for path in cache_root().glob("builds/*/checkout"))
+
+
+def test_each_commit_is_built_once_whichever_side_it_is(project, made):
+    project.commit({"source": says(2), "requirements.txt": "other"})
+    result = project.compare()
+    assert (result.rows[0].rate_change, result.pins_differ) == (-0.5, ())
+    assert project.compare("HEAD", "HEAD^").rows[0].rate_change == 1
+    assert sorted(made()) == kept() and len(made()) == 2
+    assert not (project.root / "built").exists()
+
+
+@pytest.mark.parametrize("edit", ["source", "pacebot.toml"])
+def test_an_edit_is_built_afresh(project, made, edit):
+    settings = (project.root / "pacebot.toml").read_text().replace("sh make.sh", "sed s/1/4/ source > built")
+    project.write({edit: says(4) if edit == "source" else settings})
+    assert project.compare().rows[0].rate_change == pytest.approx(-0.75)
+
+
+def test_a_setup_that_names_its_side_builds_both(project):
+    subject = "[subject]\nsetup = ['cp', '{side}', 'built']\ncommand = ['sh', 'built']\n"
+    project.commit({"pacebot.toml": subject + rows("one"), "base": says(1), "head": says(2)})
+    assert project.compare("HEAD").rows[0].rate_change == -0.5
+
+
+def test_a_misspelt_row_is_refused_before_any_build(project, made):
+    assert "Did you mean 'one'" in project.pacebot("compare", "HEAD", "--row", "onne").stderr
+    assert not kept()
+
+
+def test_the_cache_drops_what_was_wanted_longest_ago_but_nothing_in_use(project, made, monkeypatch):
+    for _ in range(2):
+        project.commit({"make.sh": "cp source built; head -c 100000 /dev/zero > big; mkdir d; chmod 500 d"})
+    project.compare()
+    project.compare("HEAD^", "HEAD^")
+    monkeypatch.setattr(builds, "BUILD_CACHE_BYTES", 150_000)
+    project.compare("HEAD^^", "HEAD^^")
+    assert kept() == sorted([made()[0], made()[2]])
+    monkeypatch.setattr(builds, "BUILD_CACHE_BYTES", 1)
+    assert project.compare().rows[0].rate_change == 0
+    assert len(kept()) == 2
+
+
+@pytest.mark.parametrize(
+    ("revisions", "unbuilt", "verdict"),
+    [
+        (("HEAD^", "HEAD"), ("head",), Verdict.FAIL),
+        (("HEAD", "HEAD^"), ("base",), Verdict.REVIEW),
+        (("HEAD", "HEAD"), ("base", "head"), Verdict.ERROR),
+    ],
+)
+def test_a_failed_build_names_its_side_and_shows_the_end_of_its_log(project, made, revisions, unbuilt, verdict):
+    project.commit({"make.sh": "seq 100000; echo $PWD/a.c:3: no such type >&2; exit 2"})
+    result = project.compare(*revisions)
+    comment = report.markdown(result)
+    assert (result.unbuilt, result.verdict) == (unbuilt, verdict)
+    assert f"**The {unbuilt[0]} did not build:**" in comment
+    assert comment.count("100000\na.c:3: no such type") == 1
+    assert len(kept()) == 2 - len(unbuilt)
+
+
+def test_setup_has_its_own_time_limit_and_leaves_nothing_running(project, tmp_path):
+    settings = "timeout = '1h'\n[subject]\nsetup = 'sh make.sh'\nsetup_timeout = '1s'\ncommand = ['true']\n"
+    project.commit({"pacebot.toml": settings + rows("one"), "make.sh": ""})
+    project.commit({"make.sh": f"sleep 600 & echo $! > {tmp_path}/pid; wait"})
+    assert "Timed out after 1 s in setup (setting: setup_timeout)" in project.compare().rows[0].head.message
+    assert not is_alive((tmp_path / "pid").read_text())
+
+
+def test_an_adapter_runs_in_the_python_and_variables_of_its_own_side(project, monkeypatch):
+    monkeypatch.setenv("OUTER", "kept")
+    python = f'#!/bin/sh\nCHOSEN=$(cat requirements.txt) exec {sys.executable} "$@"\n'
+    subject = "setup = 'install -D python.sh env/python'\npython = 'env/python'\nenv = { MINE = '{side} ${OUTER}' }\n"
+    bench = adapter(load="self.runtime = os.environ['CHOSEN'] + ' ' + os.environ['MINE']")
+    settings = SUBJECT + subject + rows("tiny")
+    project.commit({"pacebot.toml": settings, "bench.py": bench, "python.sh": python, "requirements.txt": "old"})
+    project.commit({"requirements.txt": "new"})
+    result = project.compare(pairs=0)
+    (row,) = result.rows
+    assert (row.base.runtime, row.head.runtime, result.pins_differ) == ("old base kept", "new head kept", ())
+
+
+def test_an_environment_that_git_ignores_is_shared_so_changed_pins_are_not_measured(project):
+    subject = "[subject]\ncommand = ['python']\npython = 'env/python'\n"
+    project.commit({"pacebot.toml": subject + rows("one"), ".gitignore": "env", "env/python": f"#!/bin/sh\n{says(2)}"})
+    (project.root / "env/python").chmod(0o755)
+    project.commit({"requirements.txt": "new"})
+    result = project.compare()
+    assert (result.rows[0].rate_head, result.pins_differ) == (0.5, ("requirements.txt",))
+
+
+def test_a_wrapper_may_drop_the_folder_and_the_variables_and_print_a_banner(project, tmp_path):
+    """As a container does. It is given the flags that would mount all that the worker opens."""
+    wrapper = tmp_path / "container.sh"
+    wrapper.write_text(
+        f'while [ "$1" != image ]; do echo "$1" >> {tmp_path}/flags; shift; done; shift\n'
+        'printf "Welcome!\\n=="; cd /; env -i PATH="$PATH" "$@"'
+    )
+    opened = "[os.getcwd(), os.environ['PACEBOT_CACHE'], sys.argv[0]]"
+    bench = adapter(load=f"assert os.environ['MINE'] == 'a b' and Path('bench.py').exists(); self.runtime = {opened}")
+    subject = f"wrapper = ['sh', '{wrapper}', '{{docker}}', 'image']\nenv = {{ MINE = 'a b' }}\n"
+    project.commit({"pacebot.toml": SUBJECT + subject + rows("tiny"), "bench.py": bench})
+    (row,) = project.compare("HEAD").rows
+    assert (row.head.status, len(row.pairs)) == (Status.RAN, 1), row.head.message
+    flags = (tmp_path / "flags").read_text().split()
+    mounts = [flag.split(":")[1] for flag in flags if flag.startswith("--volume=")]
+    assert "--interactive" in flags
+    assert all(any(map(Path(path).is_relative_to, mounts)) for path in row.head.runtime.split("'")[1::2])
+
+
+@pytest.mark.parametrize(
+    ("subject", "message"),
+    [
+        ("wrapper = ['sh', '-c', '\"$@\" < /dev/null', 'sh']", "must pass standard input on"),
+        ("wrapper = ['no-such-wrapper']", "Could not start 'no-such-wrapper'"),
+        ("python = 'env/python'", "Could not start 'env/python'"),
+    ],
+)
+def test_a_side_that_cannot_start_says_why(project, subject, message):
+    project.start_with(tables=f"{subject}\n{rows('tiny')}")
+    (row,) = project.compare("HEAD").rows
+    assert (row.speed, message in row.head.message) == (Speed.ERROR, True), row.head.message
+
+
+def test_record_bisect_and_nightly_follow_a_command_past_a_commit_that_does_not_build(project, made):
+    good = project.git("rev-parse", "HEAD")
+    assert project.pacebot("record").returncode == 0
+    assert project.pacebot("nightly").returncode == 0
+    project.commit({"make.sh": "false"})
+    project.commit({"make.sh": "cp source built"})
+    culprit = project.commit({"source": says(2)})
+    night = project.pacebot("nightly")
+    assert (night.returncode, culprit[:7] in night.stdout) == (1, True), night.stdout + night.stderr
+    assert project.pacebot("bisect", good, "HEAD", "--row", "one").stdout.splitlines()[-1] == culprit
+    assert max(made().count(folder) for folder in kept()) == 1

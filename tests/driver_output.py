@@ -1,0 +1,48 @@
+"""Made-up output in the shapes that migraphx-driver prints, and a stand-in for it."""
+
+import sys
+
+OLD = """Allocating params ...
+Running performance report ...
+@3 = gpu::gemm[alpha=1,beta=0](@1,@2) -> float_type, {1, 16}, {16, 1}: 1.5ms, 75%
+
+Summary:
+gpu::gemm: 1.5ms, 75%
+check_context::migraphx::gpu::context: 4.1e-05ms, 1%
+
+Rate: 500/sec
+Total time: 2ms
+Total instructions time: 2.1ms
+Overhead time: 0.002ms, -0.1ms
+Overhead: 0%, -5%
+"""
+NEW = """Running [ MIGraphX Version: 9.1.0. ]: migraphx-driver perf net.mxr
+Summary:
+gpu::code_object::conv_kernel: {conv}ms / 6 = 1ms, 75%
+gpu::pooling: 2ms / 2 = 1ms, 25%
+
+Batch size: {batch}
+Rate: {rate} inferences/sec
+Total time: {total}ms (Min: 7.9ms, Max: 8.2ms, Mean: 8ms, Median: 8ms)
+"""
+WRONG = "FAILED: net.onnx\nRMS Error: {error}\nMax diff: 0.5\nMismatch at 3: 1 != 1.5\n"
+CRASH = "terminate called after throwing an instance of 'std::runtime_error'"
+
+# The stand-in's "compiler" is two numbers in its checkout: the convolutions' milliseconds, and the error.
+STAND_IN = f"""#!{sys.executable} -S
+import os, sys
+action, path, *flags = sys.argv[1:]
+conv, error = open("compiler.txt").read().split()
+if action == "compile":
+    open(path).close()
+    open(flags[flags.index("--output") + 1], "w").write(conv)
+    open(os.environ["COMPILED"], "a").write(" ".join(flags) + "\\n")
+elif action == "verify":
+    print({WRONG!r}.format(error=error) if float(error) else "MIGraphX verification passed successfully.")
+elif conv == "crash":
+    print({CRASH!r}, flush=True)
+    os.abort()
+else:
+    conv, batch = float(open(path).read()), int(flags[flags.index("--batch") + 1]) if "--batch" in flags else 1
+    print({NEW!r}.format(conv=conv, batch=batch, rate=batch * 1000 / (conv + 2), total=conv + 2))
+"""
