@@ -60,7 +60,7 @@ class GraphRuntime(ABC):
         """`select` makes the GPU the calling thread's. Any thread may use the program next, or free it."""
         self._steps, self._driver, self._select = executable.steps, driver, select
         self._cleanup = ExitStack()
-        weakref.finalize(self, _release, select, self._cleanup).atexit = False
+        weakref.finalize(self, _release, select, self._cleanup, executable.code).atexit = False
         self._select()
         self._stream = self._own(driver.destroy_stream, driver.create_stream, 0)  # waits for the blocking copies
         self._starts = {Region.WEIGHTS: self._upload(weights), Region.ARENA: self._allocate(executable.arena_bytes)}
@@ -144,6 +144,7 @@ class GraphRuntime(ABC):
         return handle
 
 
-def _release(select: Callable[[], None], cleanup: ExitStack) -> None:
+def _release(select: Callable[[], None], cleanup: ExitStack, code: object) -> None:
+    """`code` is kept until now, since HIP does not copy what it loads."""
     with cleanup, suppress(RuntimeError):
         select()

@@ -80,7 +80,7 @@ def library() -> ctypes.CDLL:
     """From ROCM_PATH if that is set, or else from the system's library path or /opt/rocm."""
     chosen = os.environ.get("ROCM_PATH")
     folders = [Path(chosen, "lib"), Path()] if chosen else [Path(), Path("/opt/rocm/lib")]
-    cause = "libamdhip64.so was not found"
+    cause, broken = "libamdhip64.so was not found", None
     for path in (folder / name for folder in folders for name in LIBRARIES):
         try:
             return _declared(ctypes.CDLL(str(path)))
@@ -88,7 +88,9 @@ def library() -> ctypes.CDLL:
             cause = f"{path} is older"
         except OSError as error:
             if not str(error).startswith(f"{path}: cannot open"):  # it is there, but lacks something that it needs
-                cause = str(error)
+                broken = broken or f"{path} cannot be loaded: {error}"
+    if broken:
+        raise RuntimeError(f"{broken}. Install what it lacks, or put the folder that has it in LD_LIBRARY_PATH")
     raise RuntimeError(
         f"the target rocm needs the HIP runtime of ROCm 6.1 or later, and {cause}. Install AMD's package"
         " rocm-hip-runtime, or set ROCM_PATH to the folder that holds lib/libamdhip64.so"

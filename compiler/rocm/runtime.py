@@ -19,7 +19,10 @@ def describe(arch: str | None, precision: str, threads: int, device: int) -> Tar
     if arch is not None:
         row = find_architecture(arch)
         return Target("rocm", row.name, precision, processors=row.processors)
-    card = find_device(device)
+    try:
+        card = find_device(device)
+    except RuntimeError as error:
+        raise RuntimeError(f"{error}. Compiling alone needs only an `arch`") from None
     row = find_architecture(card.gcnArchName.decode())
     units = card.multiProcessorCount * (2 if row.wave == 32 else 1)  # on RDNA, HIP counts pairs of compute units
     return Target("rocm", row.name, precision, processors=units, card=f"{card.name.decode()} ({row.name})")
@@ -27,7 +30,7 @@ def describe(arch: str | None, precision: str, threads: int, device: int) -> Tar
 
 class Runtime(GraphRuntime):
     def __init__(self, executable: Executable, weights: np.ndarray, target: Target, device: int) -> None:
-        if (arch := describe(None, target.precision, 1, device).arch) != target.arch:
+        if (arch := find_architecture(find_device(device).gcnArchName.decode()).name) != target.arch:
             raise RuntimeError(f"GPU {device} cannot run code for {target.arch}: it is a {arch}")
         super().__init__(executable, weights, DRIVER, partial(call, "hipSetDevice", device))
 
@@ -50,16 +53,9 @@ class Runtime(GraphRuntime):
         """Not as a graph, inside which HIP does not reliably time events. Each launch stamps a pair of its own."""
         for step, arguments, events in self._timed:
             assert step.grid
-            sizes = (
-                step.grid.blocks * step.grid.threads,
-                1,
-                1,
-                step.grid.threads,
-                1,
-                1,
-            )  # all the threads, and a block's
-            launch = self._functions[step.code], *sizes, step.grid.shared_bytes, self._stream, arguments.address
-            call("hipExtModuleLaunchKernel", *launch, None, *events, 0)
+            all_threads, block = (step.grid.blocks * step.grid.threads, 1, 1), (step.grid.threads, 1, 1)
+            launch = self._functions[step.code], *all_threads, *block, step.grid.shared_bytes, self._stream
+            call("hipExtModuleLaunchKernel", *launch, arguments.address, None, *events, 0)
         call(DRIVER.wait, self._stream)
         return [events for _, _, events in self._timed]
 

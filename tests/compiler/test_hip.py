@@ -2,11 +2,14 @@
 
 import ctypes
 import gc
+import os
 import re
 import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -20,11 +23,12 @@ from compiler import tuning
 from compiler.cache import Cache
 from compiler.executable import Place, Region
 from compiler.rocm import hip
-from compiler.rocm.runtime import describe
+from compiler.rocm.runtime import Runtime, describe
 from runners.machine import Target
 from tests import tools
 from tests.amd_machine import MI250, RX9070, install
 from tests.compiler.models import arrays, write_model
+from tests.project import ROOT
 
 INPUTS = arrays({"x": (2, 16, 9, 9)})
 BRANCHES = """
@@ -240,6 +244,19 @@ def test_a_program_is_freed_quietly_after_a_kernels_fault(double, compile_model,
     assert (runtime(), complaints) == (None, [])
 
 
+def test_code_objects_live_as_long_as_their_modules(double, compile_model):
+    class Code(dict):
+        """Which can have a weak reference."""
+
+    executable = compile_model()._executable
+    alive, weights = weakref.ref(code := Code(executable.code)), np.zeros(executable.weights_bytes, np.uint8)
+    runtime = Runtime(replace(executable, code=code), weights, describe(None, "fp16", 1, 0), 0)
+    del code
+    assert alive()
+    del runtime
+    assert (alive(), double.leaks()) == (None, 0)
+
+
 def test_tuning_takes_the_fastest_and_remembers(double, compile_model, monkeypatch):
     seen = []
     monkeypatch.setattr("compiler.pipeline.tune", lambda *given: seen.extend(given[2]) or tuning.tune(*given))
@@ -270,9 +287,12 @@ def test_the_wrong_gpu_or_none_is_named(double, compile_model):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (None, "libamdhip64.so was not found"),
-        ("int hipGetDeviceCount(int *count) { return 0; }", "hip.so is older"),
-        ("extern int absent; int *p = &absent;", "undefined symbol: absent"),
+        (None, "ROCm 6.1 or later, and libamdhip64.so was not found. Install AMD's package rocm-hip-runtime.*`arch`"),
+        ("int hipGetDeviceCount(int *count) { return 0; }", "ROCm 6.1 or later, and .*hip.so is older. Install"),
+        (
+            "extern int absent; int *p = &absent;",
+            "hip.so cannot be loaded: .*undefined symbol: absent.*LD_LIBRARY_PATH",
+        ),
     ],
 )
 def test_a_missing_library_says_what_to_install(tmp_path, monkeypatch, fresh_library, source, cause):
@@ -282,7 +302,7 @@ def test_a_missing_library_says_what_to_install(tmp_path, monkeypatch, fresh_lib
         (tmp_path / "lib").mkdir()
         (tmp_path / "hip.c").write_text(source)
         build("cc", tmp_path / "hip.c", tmp_path / "lib/hip.so", "-shared", "-fPIC")
-    with pytest.raises(RuntimeError, match=f"ROCm 6.1 or later, and .*{cause}. Install AMD's package rocm-hip-runtime"):
+    with pytest.raises(RuntimeError, match=cause):
         describe(None, "fp32", 1, 0)
 
 
@@ -291,5 +311,46 @@ def test_a_missing_library_says_what_to_install(tmp_path, monkeypatch, fresh_lib
 def test_doctor_launches_every_family_and_sees_that_nothing_was_computed(double, linker, tmp_path, monkeypatch, device):
     install(monkeypatch, tmp_path, MI250, RX9070)
     found = doctor.examine(Target.ROCM, device, print)
+    assert found.library.endswith("libamdhip64.so.6")
     assert len(found.outcomes) == len(doctor.families(Target.ROCM))
     assert [each.fault for each in found.outcomes if "over the limit" not in str(each.fault)] == []
+
+
+@pytest.mark.zoo
+def test_the_real_library_loads_and_says_that_it_has_no_card():
+    """Beside llvmlite, although it brings an LLVM of its own."""
+    script = "import compiler.rocm.build, compiler.rocm.hip as hip; hip.find_device(0)"
+    folder = tools.package("hip-runtime-amd")
+    env = os.environ | {"ROCM_PATH": str(folder), "LD_LIBRARY_PATH": str(folder / "lib"), "ROCR_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=env, capture_output=True, text=True)
+    assert "no AMD GPU can be used here: hipGetDeviceCount failed with hipErrorNoDevice" in done.stderr
+
+
+READER = """
+#include <amd_comgr/amd_comgr.h>
+#include <stdio.h>
+#define DO(call) if (amd_comgr_##call) return puts(#call), 1
+int main(void) {
+    static char code[1 << 20], isa[256], name[256];
+    size_t size = fread(code, 1, sizeof code, stdin), room = sizeof isa;
+    amd_comgr_data_t data; amd_comgr_metadata_node_t node; amd_comgr_symbol_t symbol;
+    DO(create_data(AMD_COMGR_DATA_KIND_EXECUTABLE, &data)); DO(set_data(data, size, code));
+    DO(get_data_isa_name(data, &room, isa)); DO(get_data_metadata(data, &node));
+    DO(metadata_lookup(node, "amdhsa.kernels", &node)); DO(index_list_metadata(node, 0, &node));
+    DO(metadata_lookup(node, ".symbol", &node)); DO(get_metadata_string(node, &room, NULL));
+    DO(get_metadata_string(node, &room, name)); DO(symbol_lookup(data, name, &symbol));
+    return printf("%s %s", isa, name), 0;
+}
+"""
+
+
+@pytest.mark.zoo
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942", "gfx1100", "gfx1201"])
+def test_the_library_that_reads_code_objects_for_hip_accepts_ours(compile_model, tmp_path, arch):
+    folder = tools.package("hip-runtime-amd")
+    (source := tmp_path / "reader.c").write_text(READER)
+    libraries = f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib,--allow-shlib-undefined,--no-as-needed", "-lamd_comgr"
+    build("cc", source, tmp_path / "reader", f"-I{folder}/include", *libraries)
+    codes = compile_model(arch=arch)._executable.code.values()
+    answers = {subprocess.run([tmp_path / "reader"], input=code, capture_output=True).stdout for code in codes}
+    assert answers == {f"amdgcn-amd-amdhsa--{arch} kernel.kd".encode()}
