@@ -15,7 +15,7 @@ from bot.errors import UserError
 from bot.quoting import printable
 from bot.result import Verdict
 from runners.errors import WorkerError
-from runners.machine import Target
+from runners.machine import Target, find_device
 
 if TYPE_CHECKING:
     from bot.driver.case import Case
@@ -80,6 +80,8 @@ def model(
         dict(map(_constant, constant or ())),
         tuple(off or ()),
     )
+    if target is Target.ROCM and action in (Action.RUN, Action.PERF, Action.VERIFY):
+        find_device(target, device)  # with --arch, the whole model would compile first
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
     home = use_nearest_compiler(Path.cwd())
@@ -142,6 +144,6 @@ def _constant(text: str) -> tuple[str, Any]:
 
 def _with_flags(message: str) -> str:
     """Messages name the settings of a row, or the arguments of `compile`."""
-    equivalents = {"input_shapes": "--shape NAME=1x128", "`constants`": "--constant NAME=JSON"}
+    equivalents = {"input_shapes": "--shape NAME=1x128", "`constants`": "--constant NAME=JSON", "`arch`": "--arch NAME"}
     hints = [f"On the command line, use {flag}." for setting, flag in equivalents.items() if setting in message]
     return "\n".join([message, *hints])
