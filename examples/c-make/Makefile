@@ -1,0 +1,4 @@
+CFLAGS = -O2 -Wall
+LDLIBS = -lm
+
+heat: heat.c
