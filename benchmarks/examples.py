@@ -30,9 +30,8 @@ def follow(page: str, reader: Reader, no_ops: int, slowdowns: int) -> bool:
     passed = sum(run.status == 0 and run.row["rate_change"] is not None for run in quiet)
     caught = sum(run.status == 1 and run.row["speed"] == "slower" for run in slow)
     speeds, seconds = dict(Counter(run.row["speed"] for run in quiet)), [run.seconds for run in quiet] or [0]
-    print(
-        f"{page}: {passed} of {no_ops} no-ops pass {speeds}, median {median(seconds):.0f} s; {caught} of {slowdowns} caught"
-    )
+    print(f"{page}: {passed} of {no_ops} no-ops pass, {speeds}, in a median of {median(seconds):.0f} s")
+    print(f"{page}: {caught} of {slowdowns} slowdowns are caught", flush=True)
     return (passed, caught) == (no_ops, slowdowns)
 
 

@@ -1,6 +1,7 @@
 """Pacebot's adapter for MIGraphX. Checked only against its documentation and source: it has never run on MIGraphX."""
 
 import hashlib
+import inspect
 import os
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def compiled(row):
     libraries = sorted(Path(migraphx.__file__).parent.glob("*migraphx*"))
     settings = sorted(item for item in os.environ.items() if item[0].startswith("MIGRAPHX_"))
     facts = [[(path, path.stat().st_mtime_ns) for path in libraries], settings, row["input_shapes"], row["precision"]]
-    key = hashlib.sha256(repr(facts).encode() + Path(row["model"]).read_bytes() + Path(__file__).read_bytes())
+    key = hashlib.sha256(repr(facts).encode() + Path(row["model"]).read_bytes() + inspect.getsource(compiled).encode())
     path = Path(os.environ["PACEBOT_CACHE"], f"{key.hexdigest()}.mxr")
     if not path.exists():
         shapes = {name: list(shape) for name, shape in row["input_shapes"].items()}
