@@ -29,12 +29,16 @@ def import_(
     machine: Annotated[str, typer.Option(metavar="NAME", help="What they ran on. Each has its own series.")] = "",
     target: flags.OnTarget = Target.CPU,
     store: flags.Store = None,
+    push: flags.Push = False,
 ) -> None:
     """Bring other tools' results into the store. What is there already is not added again."""
-    from bot.importing.run import import_files
+    from bot.importing.run import import_files, open_store, push_imported
     from bot.importing.summary import summary
+    from bot.store import DATA_BRANCH
 
     columns = tuple(map(parse_column, column or ()))
     hints = Hints(columns, unit, decimal, dates, sheet, date, commit, machine.strip(), target.value)
-    intakes = import_files(files, hints, Path.cwd(), store)
-    typer.echo(summary(files, intakes), nl=False)
+    kept = open_store(Path.cwd(), store, push)
+    typer.echo(summary(files, import_files(files, hints, kept, Path.cwd())), nl=False)
+    if push:
+        typer.echo(f"\nResults new on {DATA_BRANCH}: {push_imported(kept):,}.")

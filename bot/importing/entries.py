@@ -11,6 +11,8 @@ from bot.errors import UserError
 from bot.result import Outcome, Revision, Row, Speed, Status
 
 RATE_DIGITS = 12  # so that 1.5 ms and 0.0015 s give one rate
+MOST_ENTRIES = 100_000  # in one file
+LONGEST_NAME = 1000
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ def value(rate: float, written: str) -> Value:
 
 def make_row(name: str, target: str, new: Value, old: Value | None = None, batch: int = 1, precision: str = "") -> Row:
     """A row with two rates is `unsure` until it is judged."""
+    if not 0 < len(name) <= LONGEST_NAME:
+        raise UserError(f"a test's name has {len(name):,} characters, not 1 to {LONGEST_NAME:,}. Rename it.")
     base = old or Value(None, Outcome(Status.ABSENT))
     speed = Speed.UNSURE if old else Speed.NEW if new.rate else Speed.SKIPPED
     return Row(
@@ -73,6 +77,11 @@ def make_row(name: str, target: str, new: Value, old: Value | None = None, batch
         rate_base=base.rate,
         rate_head=new.rate,
     )
+
+
+def require_few(entries: int) -> None:
+    if entries > MOST_ENTRIES:
+        raise UserError(f"it has over {MOST_ENTRIES:,} measurements, the limit. Split it.")
 
 
 @contextmanager

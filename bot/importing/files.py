@@ -1,6 +1,6 @@
 """One file's entries. Its contents tell its format, not its name."""
 
-import json
+import re
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -17,6 +17,7 @@ from bot.suggest import did_you_mean
 
 MOST_BYTES = 32 * 2**20
 ZIP, OLD_OR_LOCKED_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+JSON = re.compile(r'\A\s*+(?:\[\s*+)?\{|^\{\s*+"(?:context|machine_info)"', re.MULTILINE)  # even below a log's lines
 
 
 def read_file(path: Path, hints: Hints) -> Contents:
@@ -62,14 +63,16 @@ def _workbook(data: bytes, hints: Hints) -> Contents:
 
 def _text(data: bytes, hints: Hints) -> Contents:
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError("it is not UTF-8 or UTF-16 text. Save it as UTF-8; Excel calls that 'CSV UTF-8'.") from None
-    if text.lstrip().removeprefix("[").lstrip().startswith("{"):
-        return read_json(text, hints)
+        raise UserError("it is not UTF-8 text. Save it as UTF-8; Excel calls that 'CSV UTF-8'.") from None
     text = grids.plain(text)
-    if grids.MARKDOWN_RULE.search(text) and (found := grids.markdown_tables(text)):
-        return _markdown(text, found, hints)
+    if JSON.search(text):
+        return read_json(text, hints)
+    if text.count("\n") > grids.MOST_LINES:
+        raise UserError(f"it has over {grids.MOST_LINES:,} lines, the limit. Split it.")
+    if grids.MARKDOWN_RULE.search(text):
+        return _markdown(text, grids.markdown_tables(text), hints)
     headers = {each: header for each in grids.SEPARATORS if (header := _header_with(text, each, hints))}
     separator = max(headers, key=lambda each: tables.likeness(headers[each]), default=",")
     lines = list(grids.separated(text, separator))

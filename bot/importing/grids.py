@@ -14,8 +14,8 @@ from bot.errors import UserError
 SEPARATORS = ",;\t|"
 MOST_LINES = 100_000
 MOST_MARKDOWN = 2**20  # characters; its parser is slow
-MARKDOWN_RULE = re.compile(r"^(?=.*\|)(?=.*-)[-|: \t]+$", re.MULTILINE)
-FENCE = re.compile(r"^(?:```|~~~).*", re.MULTILINE)
+MARKDOWN_RULE = re.compile(r"^(?=.*\|)(?=.*-)[-|:> \t]++$", re.MULTILINE)
+WRAPPING = re.compile(r"^(?:```|~~~).*|\x1b\[[0-9;]*m", re.MULTILINE)
 # A browser copies a heading such as "Rate new<br>f513f2" as two lines, and a spreadsheet would have quoted it.
 BROKEN_HEADING = re.compile(r"\b(?:new|old) *$", re.IGNORECASE)
 STARTS_WITH_SHA = re.compile(r"[0-9a-f]{6,40}")
@@ -32,11 +32,8 @@ class Line:
 
 
 def plain(text: str) -> str:
-    """With one kind of line end, and without the code fence that it may have been copied in."""
-    text = FENCE.sub("", io.StringIO(text, newline=None).read())
-    if text.count("\n") > MOST_LINES:
-        raise UserError(f"it has over {MOST_LINES:,} lines, the limit. Split it.")
-    return text
+    """With one kind of line end and of space, and without the fence or the colours that it may have been copied in."""
+    return WRAPPING.sub("", io.StringIO(text, newline=None).read()).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def separated(text: str, separator: str) -> Iterator[Line]:
@@ -82,6 +79,9 @@ def markdown_tables(text: str) -> list[list[Line]]:
             cells.append(_shown(token.children or ()))
         elif token.type == "tr_close" and "|" in source[number - 1] and any(cells):
             tables[-1].append(Line(number, tuple(cells)))
+    if not tables and (rule := MARKDOWN_RULE.search(text)):
+        number = text.count("\n", 0, rule.start()) + 1
+        raise UserError(f"line {number}: markdown needs a header of as many cells right above this rule. Correct it.")
     return tables
 
 

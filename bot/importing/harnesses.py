@@ -14,7 +14,7 @@ from bot.errors import UserError
 from bot.history.series import machine_name
 from bot.importing import commits, dates
 from bot.importing.columns import ROLES
-from bot.importing.entries import Contents, Entry, Occasion, Value, make_row, value
+from bot.importing.entries import Contents, Entry, Occasion, Value, make_row, require_few, value
 from bot.importing.hints import Hints, Role
 from bot.importing.quantities import Unit, require_unit, words
 from bot.result import Machine, Outcome, Status
@@ -83,6 +83,8 @@ class PytestFile:
 def read_json(text: str, hints: Hints) -> Contents:
     try:
         found = from_json(text)  # unlike the standard parser, it refuses deep nesting
+        if isinstance(found, dict) and isinstance(found.get("benchmarks"), list):
+            require_few(len(found["benchmarks"]))
         if isinstance(found, dict) and "context" in found:
             return _google(TypeAdapter(GoogleFile).validate_python(found), hints)
         if isinstance(found, dict) and "machine_info" in found:

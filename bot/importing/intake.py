@@ -4,17 +4,20 @@ A store only grows, and the same numbers come again in other files. So lines are
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cache
 
 from bot.importing import scatter
 from bot.importing.commits import Known, label
 from bot.importing.entries import Contents, Entry, Occasion
-from bot.result import Kind, Machine, Origin, PlannedRow, Result, Revision, Row
+from bot.result import Kind, Machine, Origin, PlannedRow, Result, Revision, Row, Scatter
 from bot.verdict import judge
 
 SAME_DIGITS = 8  # a spreadsheet that saves CSV keeps about ten
+
+Scatters = Callable[[scatter.Likeness], Scatter]
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,9 @@ def take_in(
     lines = [(result.time, entry) for result, entry in there]
     lines += [(run.time, Entry(run.occasion, row)) for file in runs for run in file for row in run.fresh]
     histories = scatter.histories(Entry(replace(entry.occasion, time=time), entry.row) for time, entry in lines)
+    scatters = cache(lambda kind: scatter.scatter_of(scatter.rates_like(kind, histories)))
     taken = Counter(result.time.replace(microsecond=0) for result in stored)
-    return [_intake(file, own, histories, taken) for file, own in zip(files, runs, strict=True)]
+    return [_intake(file, own, scatters, taken) for file, own in zip(files, runs, strict=True)]
 
 
 def _entries(result: Result) -> Iterator[Entry]:
@@ -131,14 +135,14 @@ def _runs(table: Sequence[Entry], is_new: Sequence[bool], times: Mapping[str, da
     return runs[::-1] if dated and dated[0] > dated[-1] else runs
 
 
-def _intake(contents: Contents, runs: Sequence[Run], histories: scatter.Histories, taken: Counter[datetime]) -> Intake:
+def _intake(contents: Contents, runs: Sequence[Run], scatters: Scatters, taken: Counter[datetime]) -> Intake:
     """Results of one second are set a microsecond apart, so that runs which share a date keep their order."""
     results, judged, repeats = [], [], 0
     for run in runs:
         fresh = run.fresh
         if run.occasion.base:
-            judged += [_result(run.occasion, run.time, rows) for rows in _parts(_judged(run.rows, run, histories))]
-            fresh = _judged(run.fresh, run, histories)
+            judged += [_result(run.occasion, run.time, rows) for rows in _parts(_judged(run.rows, run, scatters))]
+            fresh = _judged(run.fresh, run, scatters)
         for rows in _parts(fresh):
             results.append(_result(run.occasion, run.time + timedelta(microseconds=taken[run.time]), rows))
             taken[run.time] += 1
@@ -147,12 +151,10 @@ def _intake(contents: Contents, runs: Sequence[Run], histories: scatter.Historie
     return Intake(contents, tuple(results), tuple(judged), repeats, unplaced)
 
 
-def _judged(rows: Sequence[Row], run: Run, histories: scatter.Histories) -> tuple[Row, ...]:
+def _judged(rows: Sequence[Row], run: Run, scatters: Scatters) -> tuple[Row, ...]:
+    kinds = (scatter.Likeness(row.name, row.target, row.batch, row.precision, run.occasion.machine) for row in rows)
     return tuple(
-        scatter.judge_change(
-            row, scatter.scatter_of(scatter.rates_like(Entry(run.occasion, row), histories)), len(run.rows)
-        )
-        for row in rows
+        scatter.judge_change(row, scatters(kind), len(run.rows)) for row, kind in zip(rows, kinds, strict=True)
     )
 
 

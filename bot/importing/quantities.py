@@ -110,6 +110,8 @@ def read_value(cell: str, decimal: Decimal | None, unit: Unit | None, batch: int
 
 def whole_number(cell: str, noun: str) -> int:
     """A batch or a pull request, in which a mark before three digits can only part thousands."""
+    if re.fullmatch(r"\d(?:[.,]\d{1,9})?e\+?0?\d", cell, re.IGNORECASE):
+        cell = f"{float(cell.replace(',', '.')):.10g}"
     found = re.fullmatch(r"#?([1-9]\d{0,2}(?:[,. ]\d{3}){1,2}|[1-9]\d{0,8})(?:[.,]0{1,2})?", _folded(cell))
     if not found:
         raise UserError(f"the {noun} {reprlib.repr(str(cell))} is not a whole number from 1 on. Correct it.")

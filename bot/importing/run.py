@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from bot import databranch, resultfile
 from bot.errors import UserError
 from bot.importing import commits, dates, quantities
 from bot.importing.entries import at
@@ -12,20 +13,39 @@ from bot.importing.hints import Hints
 from bot.importing.intake import Intake, take_in
 from bot.result import Kind, Result
 from bot.store import RESULTS, File, Store
+from runners.git import Repository
 
 
-def import_files(paths: Sequence[Path], hints: Hints, cwd: Path, folder: Path | None = None) -> list[Intake]:
+def open_store(cwd: Path, folder: Path | None, push: bool) -> Store:
+    """Before a push, with the data branch as it is now, so that what someone else imported is not added again."""
+    store = Store.at(cwd, folder)
+    if not push:
+        return store
+    repository = Repository.find(cwd)
+    databranch.push_url(repository)
+    databranch.fetch(repository)
+    return Store(store.folder, repository)
+
+
+def push_imported(store: Store) -> int:
+    """Those of earlier imports too: they may hold lines of these files."""
+    assert store.repository
+    return databranch.push(store.repository, store, (file.name for file in _imported(store) if not file.on_branch))
+
+
+def import_files(paths: Sequence[Path], hints: Hints, store: Store, cwd: Path) -> list[Intake]:
     _check(hints)
     files = [read_file(path, hints) for path in paths]
-    store, repository = Store.at(cwd, folder), Store.at(cwd).repository
-    stored = _stored(store)
+    stored, repository = _stored(store), Store.at(cwd).repository
     occasions = {entry.occasion for file in files for table in file.tables for entry in table}
     sides = {side for each in occasions for side in (each.head, each.base) if side}
     known = commits.look_up(repository, sides) if repository else {}
     intakes = take_in(files, stored, known, datetime.now(UTC).replace(microsecond=0))
-    for intake in intakes:
-        for result in intake.results:
-            store.save(result)
+    for path, intake in zip(paths, intakes, strict=True):
+        if any(len(resultfile.encode(result)) > resultfile.MAX_BYTES for result in intake.results):
+            raise UserError(f"{path}: one run would take over {resultfile.MAX_BYTES // 2**20} MiB to store. Split it.")
+    for result in (result for intake in intakes for result in intake.results):
+        store.save(result)
     return intakes
 
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,19 @@ from bot.result import Row, Scatter
 
 FEWEST_RUNS = 6  # of their five differences, two may be real steps
 FEWEST_TO_WARN = 4  # the fewest in which one real step is not taken for noise
-FREEDOM_A_STEP = 0.5  # a median tells less than a variance; with this, a table of noise keeps the error budget
+FREEDOM_A_STEP = 0.4  # a median tells less than a variance; with 0.5, tables of noise overspend the error budget
 
 Histories = Mapping[tuple[str, str, int], Mapping[tuple[str, str], Sequence[float]]]
+
+
+class Likeness(NamedTuple):
+    """What tells which runs are a row's history."""
+
+    name: str
+    target: str
+    batch: int
+    precision: str
+    machine: str
 
 
 def histories(entries: Iterable[Entry]) -> Histories:
@@ -41,13 +52,12 @@ def histories(entries: Iterable[Entry]) -> Histories:
     return found
 
 
-def rates_like(entry: Entry, known: Histories) -> list[float]:
+def rates_like(kind: Likeness, known: Histories) -> list[float]:
     """Those of its own machine if it names one. Otherwise each series in turn, so that a new machine is one step."""
-    row, machine = entry.row, entry.occasion.machine
     return [
         rate
-        for (other, precision), rates in known.get((row.name, row.target, row.batch), {}).items()
-        if machine in ("", other) and row.precision in ("", precision)
+        for (machine, precision), rates in known.get((kind.name, kind.target, kind.batch), {}).items()
+        if kind.machine in ("", machine) and kind.precision in ("", precision)
         for rate in rates
     ]
 
@@ -60,11 +70,16 @@ def scatter_of(rates: Sequence[float]) -> Scatter:
     return Scatter(noise, len(rates))
 
 
+def estimate(log_change: float, scatter: Scatter) -> statistics.Estimate:
+    """Of the difference between two runs."""
+    freedom = math.inf if scatter.assumed else (scatter.runs - 1) * FREEDOM_A_STEP
+    return statistics.Estimate(log_change, scatter.deviation * math.sqrt(2), freedom)
+
+
 def judge_change(row: Row, scatter: Scatter, table_rows: int) -> Row:
     """As a measured row is judged, with the history's scatter in place of the pairs'."""
     if not (row.rate_head and row.rate_base):
         return row
-    freedom = math.inf if scatter.assumed else (scatter.runs - 1) * FREEDOM_A_STEP
-    found = statistics.Estimate(math.log(row.rate_head / row.rate_base), scatter.deviation * math.sqrt(2), freedom)
+    found = estimate(math.log(row.rate_head / row.rate_base), scatter)
     speed = statistics.speed_of(found, row.gate.threshold, statistics.ERROR_BUDGET / table_rows)
     return replace(row, speed=speed, rate_change=found.change, rate_interval=found.interval, scatter=scatter)

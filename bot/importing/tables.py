@@ -3,12 +3,12 @@
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from bot.errors import UserError
 from bot.importing import commits, dates, quantities
 from bot.importing.columns import Heading, Layout, read_header, require_one_of_each
-from bot.importing.entries import Contents, Entry, Occasion, Value, at, make_row
+from bot.importing.entries import Contents, Entry, Occasion, Value, at, make_row, require_few
 from bot.importing.grids import Line
 from bot.importing.hints import DateOrder, Decimal, Hints, Role
 from bot.importing.quantities import Unit, words
@@ -44,7 +44,7 @@ def no_table(layout: Layout | None) -> UserError:
     wanted = "the tests' names. Choose one with --column test=HEADING"
     if Role.TEST in layout.columns:
         wanted = "a rate or a time. Choose one with --column value=HEADING, or two with new= and old="
-    headings = ", ".join(reprlib.repr(str(cell)) for cell in layout.line.cells[:12] if cell)
+    headings = ", ".join(reprlib.repr(str(cell)) for cell in islice(filter(None, layout.line.cells), 12))
     return UserError(f"line {layout.line.number} has {headings}, and no heading is known to mean {wanted}.")
 
 
@@ -67,13 +67,20 @@ def read_tables(
 
 
 def together(parts: Iterable[Contents]) -> Contents:
-    parts = list(parts)
+    parts = list(_while_few(parts))
     return Contents(
         tuple(table for part in parts for table in part.tables if table),
         tuple(number for part in parts for number in part.other_lines),
         tuple(dict.fromkeys(name for part in parts for name in part.other_columns)),
         empty_cells=sum(part.empty_cells for part in parts),
     )
+
+
+def _while_few(parts: Iterable[Contents]) -> Iterator[Contents]:
+    count = 0
+    for part in parts:
+        require_few(count := count + sum(map(len, part.tables)))
+        yield part
 
 
 def _read_table(layout: Layout, lines: list[Line], hints: Hints, between_commas: bool) -> Contents:
@@ -93,6 +100,8 @@ def _read_table(layout: Layout, lines: list[Line], hints: Hints, between_commas:
                 "Complete it, or put quotation marks around a cell that holds the separator."
             )
 
+    require_few(sum(bool(line.cells[place]) for line in body for place in layout.runs))
+
     def cells(*roles: Role) -> list[str]:
         headings = [layout.line.cells[place] for place, role in layout.runs.items() if role in roles]
         return headings + [layout.cell(line, role) for line in body for role in roles]
@@ -105,6 +114,7 @@ def _read_table(layout: Layout, lines: list[Line], hints: Hints, between_commas:
         quantities.decimal_mark(amounts, between_commas and not hints.decimal) or hints.decimal,
         dates.date_order(cells(Role.DATE)) or hints.date_order,
         commits.sha_lengths(cells(Role.COMMIT, Role.BASE)),
+        any(cells(Role.BATCH)),
     )
     entries: list[Entry] = []
     for line in body:
@@ -128,13 +138,15 @@ def _units_line(line: Line, places: Sequence[int]) -> dict[int, Unit]:
 
 
 def _is_remark(line: Line, layout: Layout) -> bool:
-    """Whether it is a sentence or a total. A test's name with nothing beside it is a test that gave no value."""
+    """Whether it is words or a total. A test's name with nothing beside it is a test that gave no value."""
     filled = [cell for cell in line.cells if cell]
     place = layout.columns[Role.TEST][0].place
     name = line.cells[place] if place < len(line.cells) else ""
     has_run = [
         line.cells[each[0].place :][:1] for role, each in layout.columns.items() if role in (Role.DATE, Role.COMMIT)
     ]
+    if not name and not any(character.isdigit() for cell in filled for character in cell):
+        return True
     if len(filled) == 1:
         return len(line.cells) == 1 or not name or bool(has_run)
     is_dated = any(cell and cell[0] and "".join(words(cell[0])) not in SUMMARIES for cell in has_run)
@@ -151,6 +163,7 @@ class _Reader:
     decimal: Decimal | None
     order: DateOrder | None
     sha_lengths: set[int]
+    has_batches: bool
 
     def entries(self, line: Line) -> Iterator[Entry]:
         said = {role: self.layout.cell(line, role) for role in Role}
@@ -195,9 +208,23 @@ class _Reader:
             )
 
         def read(place: int) -> Value:
-            unit = quantities.require_unit(said[Role.UNIT]) if said[Role.UNIT] else self.units[place]
-            unit = unit or (quantities.require_unit(self.hints.unit) if self.hints.unit else None)
-            return quantities.read_value(line.cells[place], self.decimal, unit, batch)
+            found = quantities.read_value(line.cells[place], self.decimal, self._unit(said[Role.UNIT], place), batch)
+            if found.rate and self.has_batches and not said[Role.BATCH]:
+                raise UserError("it has no batch, though other lines have. Fill it in, with 1 if the test has none.")
+            return found
 
         precision = said[Role.PRECISION].casefold()
         return make_row(said[Role.TEST], target, read(new), None if old is None else read(old), batch, precision)
+
+    def _unit(self, cell: str, place: int) -> Unit | None:
+        """A heading such as "rate" leaves it to the line's own unit to say in what time."""
+        above = self.units[place]
+        if not cell:
+            return above or (quantities.require_unit(self.hints.unit) if self.hints.unit else None)
+        unit = quantities.require_unit(cell)
+        if above and unit != above and not (unit.is_rate and above.is_rate):
+            raise UserError(
+                f"the unit {reprlib.repr(cell)} does not fit the heading {self.layout.line.cells[place]!r}. "
+                "Correct one, or leave the units out with --column unit="
+            )
+        return unit

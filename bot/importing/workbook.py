@@ -61,4 +61,4 @@ def _text(value: object) -> str:
         return value.isoformat()
     if isinstance(value, timedelta):
         return f"{value.total_seconds():.6e} s"
-    return "" if value is None else str(value).strip()
+    return "" if value is None else str(value).replace("\N{NO-BREAK SPACE}", " ").strip()
