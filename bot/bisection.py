@@ -11,10 +11,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from bot.comparer import Comparer, first_look, harms, pairs_for_size, size
-from bot.errors import UserError
 from bot.history.alerts import Cause, Harm
 from bot.result import Result, Row
-from runners.errors import SetupError
 
 MOST_OF_IT = 0.7  # a commit that lost this share is the cause, even if alone it is just inside the threshold
 
@@ -90,10 +88,7 @@ class Search:
 
     def _measure(self, commit: str) -> float | None:
         rule = pairs_for_size if self._harm is Harm.SLOWER else first_look
-        try:
-            result = self._comparer.compare(self._commits[0], commit, [self._row.name], rule)
-        except (UserError, SetupError) as error:
-            self._comparer.progress.log(f"Skipping {commit[:7]}: {error}")
+        if not (result := self._comparer.attempt(self._commits[0], commit, [self._row.name], rule)):
             return None
         row = row_named(result, self._row.name)
         if self._harm is Harm.SLOWER:

@@ -4,8 +4,10 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from bot import statistics
+from bot.errors import UserError
 from bot.history.alerts import Harm
 from bot.measure import StoppingRule
 from bot.plan import Options
@@ -16,6 +18,7 @@ from bot.run import open_bench, run_on
 from bot.statistics import Estimate
 from bot.verdict import Concern, concerns, pairs_wanted
 from bot.workspace import GateSource, Sources
+from runners.errors import SetupError
 from runners.git import Repository
 from runners.revisions import Version
 
@@ -35,6 +38,7 @@ class Comparer:
     keep: Callable[[Result], object] = lambda _: None
     clock: Callable[[], float] = time.monotonic
     deadline: float = field(init=False)
+    notes: list[str] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         self.deadline = self.clock() + (self.options.budget_seconds or math.inf)
@@ -61,6 +65,15 @@ class Comparer:
         result = replace(self.measure(replace(sources, install=self.install), options, rule), trigger=trigger)
         self.keep(result)
         return result
+
+    def attempt(self, base: str, head: str, *args: Any, **how: Any) -> Result | None:
+        """As `compare`, but a commit that no longer builds costs only a note."""
+        try:
+            return self.compare(base, head, *args, **how)
+        except (UserError, SetupError) as error:
+            self.notes.append(f"{head[:7]} could not be compared with {base[:7]}: {error}")
+            self.progress.log(self.notes[-1])
+            return None
 
     def measure(self, sources: Sources, options: Options, rule: StoppingRule) -> Result:
         with open_bench(sources, options, self.progress) as bench:

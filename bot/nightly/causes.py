@@ -4,17 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from bot.bisection import Culprit, Search, row_named
 from bot.comparer import Comparer, harms
-from bot.errors import UserError
 from bot.history.alerts import Alert, Cause, Harm, State
 from bot.history.series import machine_name
 from bot.line import Line
 from bot.nightly.journal import Journal, alert_id
 from bot.nightly.suspects import Suspect
 from bot.result import Result, Speed
-from runners.errors import SetupError
 
 
 @dataclass
@@ -86,13 +85,9 @@ class Inquiry:
 
     def _compare(self, good: str, bad: str, rows: list[str]) -> Result | None:
         if not self.comparer.has_time():
-            self.journal.notes.append(f"There was no time left to look into {', '.join(dict.fromkeys(rows))}.")
+            self.comparer.notes.append(f"There was no time left to look into {', '.join(dict.fromkeys(rows))}.")
             return None
-        try:
-            return self.comparer.compare(good, bad, list(dict.fromkeys(rows)))
-        except (UserError, SetupError) as error:
-            self.journal.notes.append(f"{bad:.7} could not be compared with {good:.7}: {error}")
-            return None
+        return self.comparer.attempt(good, bad, list(dict.fromkeys(rows)))
 
     def _alert(self, case: Case) -> None:
         target, resumed = self.comparer.options.target.value, case.resumed
@@ -100,15 +95,16 @@ class Inquiry:
             known = [each for each in self.journal.of_row(case.row, target, case.harm) if each != case.resumed]
             if any(_covers(each, culprit) for each in known):
                 continue
-            facts = {"cause": culprit.cause, "good": culprit.good, "bad": culprit.bad, "rate_change": culprit.change}
-            facts |= {"evidence": self.journal.keep(culprit.evidence), "group": self._group(culprit)}
+            facts: dict[str, Any] = {"cause": culprit.cause, "good": culprit.good, "bad": culprit.bad}
+            facts |= {"rate_change": culprit.change, "group": self._group(culprit)}
+            facts |= {"evidence": self.journal.keep(culprit.evidence)}
             if resumed:
                 self.journal.update(resumed, **facts)
                 resumed = None
                 continue
             name, now = alert_id(case.row, target, case.harm, culprit.good, culprit.bad), self.journal.now()
-            where = {"row": case.row, "target": target, "machine": machine_name(case.whole.machine, target)}
-            self.journal.put(Alert(id=name, time=now, opened=now, harm=case.harm, **where, **facts))  # type: ignore[arg-type]
+            facts |= {"row": case.row, "target": target, "machine": machine_name(case.whole.machine, target)}
+            self.journal.put(Alert(id=name, time=now, opened=now, harm=case.harm, **facts))
 
     def _group(self, culprit: Culprit) -> str:
         """A commit is its own cause. Ranges of one sort that overlap are taken to have the same."""

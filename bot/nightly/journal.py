@@ -15,7 +15,6 @@ class Journal:
     def __init__(self, store: Store, now: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self.store, self.now = store, now
         self.written: list[str] = []
-        self.notes: list[str] = []
         self.alerts = {alert.id: alert for alert in store.alerts()}
 
     def keep(self, result: Result) -> str:

@@ -68,7 +68,6 @@ def work(comparer: Comparer, journal: Journal) -> Night:
     repository, head, target = comparer.repository, comparer.gate.commit, comparer.options.target.value
     line, anchor = Line.to(repository, head), _anchor(comparer)
     recorder = Recorder(comparer, journal, line, load_history(journal.store, repository, [head]))
-    journal.notes += recorder.before.skipped
     were_open = {name for name, alert in journal.alerts.items() if alert.state is State.OPEN}
 
     results = recorder.record(anchor)
@@ -88,7 +87,8 @@ def work(comparer: Comparer, journal: Journal) -> Night:
         Review(comparer, journal, line, machine, lambda commit: _is_reverted(repository, commit, head)).run(to_review())
         recorder.catch_up()
     alerts = [alert for alert in ours() if alert.state is State.OPEN or alert.id in were_open]
-    return Night(tuple(results), tuple(alerts), tuple(dict.fromkeys(journal.notes)), tuple(journal.written))
+    notes = dict.fromkeys((*recorder.before.skipped, *comparer.notes))
+    return Night(tuple(results), tuple(alerts), tuple(notes), tuple(journal.written))
 
 
 def _anchor(comparer: Comparer) -> str | None:

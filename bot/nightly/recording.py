@@ -1,17 +1,15 @@
 """The night's regular comparisons: the head against the last commit that was recorded, and against an anchor."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from bot.comparer import Comparer
-from bot.errors import UserError
 from bot.history.series import History, Series
 from bot.line import Line
 from bot.nightly.journal import Journal
 from bot.result import Accuracy, Kind, Result, Trigger
-from runners.errors import SetupError
 
 FIRST_SHARE, LATER_SHARE = 0.4, 0.5  # of the time that is left, so that some remains to find causes
 MISSED_AFTER = timedelta(hours=36)
@@ -36,9 +34,10 @@ class Recorder:
         nights = self._commits(self._series(), Trigger.NIGHTLY)
         pushes = [commit for commit in self._commits(self._series()) if commit != self.head]
         last, anchor = next(reversed(nights or pushes), None), anchor or next(iter(nights), None)
-        bases = [base for base in dict.fromkeys((last, anchor)) if base not in (None, self.head)]
+        bases = [base for base in dict.fromkeys((last, anchor)) if base and base != self.head]
         found = (self._against(base, share=LATER_SHARE if base != bases[0] else FIRST_SHARE) for base in bases)
-        results = [result for result in found if result] or [self._compare(None, self.head, share=FIRST_SHARE)]
+        results = [result for result in found if result]
+        results = results or [self.comparer.compare(None, self.head, share=FIRST_SHARE, trigger=Trigger.NIGHTLY)]
         # A row that was broken, out of time or not yet defined at those commits has a last and a first of its own.
         self._fill_in(results, last, lambda sound: sound[-1])
         self._fill_in(results, anchor, lambda sound: sound[0])
@@ -77,17 +76,9 @@ class Recorder:
                 results.append(result)
 
     def _against(
-        self, base: str | None, head: str | None = None, rows: Iterable[str] = (), share: float = LATER_SHARE
+        self, base: str, head: str | None = None, rows: Sequence[str] = (), share: float = LATER_SHARE
     ) -> Result | None:
-        """An old commit that no longer builds must not cost the night."""
-        try:
-            return self._compare(base, head or self.head, rows, share)
-        except (UserError, SetupError) as error:
-            self.journal.notes.append(f"{head or self.head:.7} could not be compared with {base:.7}: {error}")
-            return None
-
-    def _compare(self, base: str | None, head: str, rows: Iterable[str] = (), share: float = 1.0) -> Result:
-        return self.comparer.compare(base, head, tuple(rows), share=share, trigger=Trigger.NIGHTLY)
+        return self.comparer.attempt(base, head or self.head, rows, share=share, trigger=Trigger.NIGHTLY)
 
     def _series(self, row: str | None = None) -> list[Series]:
         target = self.comparer.options.target

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 
 from bot.bisection import row_named
 from bot.comparer import Comparer, harms, pairs_for_size, size
-from bot.errors import UserError
 from bot.history.alerts import Alert, Cause, Harm, State
 from bot.line import Line
 from bot.nightly.journal import Journal
 from bot.result import Accuracy, Result, Row
 from bot.verdict import pairs_wanted
-from runners.errors import SetupError
 
 
 @dataclass(frozen=True)
@@ -49,13 +47,9 @@ class Review:
         for alert in alerts:
             by_ends[alert.good, alert.bad if at_bad else self.line.commits[-1]].append(alert)
         for (base, head), some in by_ends.items():
-            if self.comparer.has_time():
-                try:
-                    result = self.comparer.compare(base, head, list({alert.row: 0 for alert in some}), _pairs)
-                except (UserError, SetupError) as error:
-                    self.journal.notes.append(f"{head:.7} could not be compared with {base:.7}: {error}")
-                else:
-                    found += [(alert, result) for alert in some]
+            rows = list(dict.fromkeys(alert.row for alert in some))
+            if self.comparer.has_time() and (result := self.comparer.attempt(base, head, rows, _pairs)):
+                found += [(alert, result) for alert in some]
         return found
 
     def _left(self, alert: Alert, result: Result) -> tuple[float, float] | None:
