@@ -62,10 +62,10 @@ def test_the_profile_and_the_kernels_speak_of_the_models_nodes(build):
 
 
 def test_the_fingerprint_follows_the_code_and_not_the_cache(build, tmp_path, monkeypatch):
-    first = build()
+    first = build(tune=False)  # with another cache, tuning may choose other code
     monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "another"))
-    unfused = build(fuse_epilogues=False, fuse_reductions=False)
-    assert build().fingerprint == first.fingerprint != unfused.fingerprint
+    unfused = build(tune=False, fuse_epilogues=False, fuse_reductions=False)
+    assert build(tune=False).fingerprint == first.fingerprint != unfused.fingerprint
     assert unfused.kernels["y"]["code"] == first.kernels["y"]["code"]
 
 
