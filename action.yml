@@ -3,20 +3,22 @@ description: Tells a pull request whether it made a model slower or wrong, and w
 
 inputs:
   step:
-    description: "`measure` or `coverage`, in a job that runs the change; or `report`, in one that may write."
+    description: >-
+      `measure`, `coverage` or `nightly`, in a job that runs the repository's code;
+      or `report`, `record`, `issues` or `dashboard`, in one that may write.
     required: true
   target:
-    description: "measure: what the rows run on."
+    description: "measure, nightly: what the rows run on."
     default: cpu
   suite:
-    description: "measure: a named list of rows."
+    description: "measure, nightly: a named list of rows."
   shard:
-    description: "measure: which part of the rows, as I/N."
+    description: "measure, nightly: which part of the rows, as I/N."
     default: 1/1
   budget:
-    description: "measure: start no new row or pair after this long, such as 20m."
+    description: "measure, nightly: start no new row or pair after this long, such as 20m."
   install:
-    description: "measure: a shell command that installs a side's dependencies into a virtual environment of its own."
+    description: "measure, nightly: a shell command that installs a side's dependencies into an environment of its own."
   coverage-command:
     description: "coverage: a shell command that runs the tests in a side's files."
   coverage-file:
@@ -24,7 +26,7 @@ inputs:
   id:
     description: Keeps this workflow's comment, status and commands apart from another's. Give every step the same.
   token:
-    description: Read-only for `measure` and `coverage`.
+    description: Read-only for `measure`, `coverage` and `nightly`.
     default: ${{ github.token }}
 
 runs:
@@ -32,7 +34,7 @@ runs:
   steps:
     - name: Plan
       id: plan
-      if: inputs.step != 'report'
+      if: ${{ !contains(fromJSON('["report", "record", "issues", "dashboard"]'), inputs.step) }}
       shell: bash
       run: '"$GITHUB_ACTION_PATH/scripts/action" plan'
       env:
@@ -45,7 +47,7 @@ runs:
     # Only a push saves a cache. GitHub keeps what a pull request might save from every other branch.
     - name: Restore models and kernels
       id: cache
-      if: inputs.step == 'measure' && steps.plan.outputs.wanted == 'true'
+      if: inputs.step != 'coverage' && steps.plan.outputs.wanted == 'true'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: |
@@ -59,7 +61,7 @@ runs:
     - name: Measure
       if: steps.plan.outputs.wanted == 'true'
       shell: bash
-      run: '"$GITHUB_ACTION_PATH/scripts/action" "$PACEBOT_INPUT_STEP"'
+      run: '"$GITHUB_ACTION_PATH/scripts/action" measure'
       env:
         PACEBOT_CACHE: ${{ runner.temp }}/pacebot-cache
         PACEBOT_INPUT_FOLDER: ${{ runner.temp }}/${{ steps.plan.outputs.artifact }}
@@ -74,11 +76,13 @@ runs:
         PACEBOT_INPUT_COVERAGE_FILE: ${{ inputs.coverage-file }}
 
     - name: Upload the result
-      if: ${{ !cancelled() && steps.plan.outputs.wanted == 'true' }}
+      if: ${{ (!cancelled() || inputs.step == 'nightly') && steps.plan.outputs.wanted == 'true' }}
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ steps.plan.outputs.artifact }}
-        path: ${{ runner.temp }}/${{ steps.plan.outputs.artifact }}
+        path: |
+          ${{ runner.temp }}/${{ steps.plan.outputs.artifact }}
+          !${{ runner.temp }}/${{ steps.plan.outputs.artifact }}/index.npz
         overwrite: true
 
     - name: Save models and kernels
@@ -94,18 +98,18 @@ runs:
 
     - name: Receive
       id: receive
-      if: inputs.step == 'report'
+      if: inputs.step == 'report' || inputs.step == 'record'
       shell: bash
       run: '"$GITHUB_ACTION_PATH/scripts/action" receive'
       env:
         GITHUB_TOKEN: ${{ inputs.token }}
-        PACEBOT_INPUT_STEP: report
+        PACEBOT_INPUT_STEP: ${{ inputs.step }}
         PACEBOT_INPUT_ID: ${{ inputs.id }}
 
     - name: Download the results
       id: download
       if: steps.receive.outputs.fetch == 'true'
-      continue-on-error: true # the next step tells the pull request
+      continue-on-error: true # the next step says so
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
         pattern: pacebot-*
@@ -113,7 +117,7 @@ runs:
         run-id: ${{ steps.receive.outputs.run }}
         github-token: ${{ inputs.token }}
 
-    - name: Report
+    - name: Report or record
       id: finish
       if: steps.receive.outputs.run
       shell: bash
@@ -121,13 +125,32 @@ runs:
       env:
         GITHUB_TOKEN: ${{ inputs.token }}
         PACEBOT_INPUT_FOLDER: ${{ runner.temp }}/pacebot-results
-        PACEBOT_INPUT_STEP: report
+        PACEBOT_INPUT_STEP: ${{ inputs.step }}
         PACEBOT_INPUT_ID: ${{ inputs.id }}
         PACEBOT_INPUT_FETCH: ${{ steps.receive.outputs.fetch }}
         PACEBOT_INPUT_DOWNLOAD: ${{ steps.download.outcome }}
         PACEBOT_INPUT_RUN: ${{ steps.receive.outputs.run }}
         PACEBOT_INPUT_COMMIT: ${{ steps.receive.outputs.commit }}
         PACEBOT_INPUT_CONCLUSION: ${{ steps.receive.outputs.conclusion }}
+
+    - name: Update the issues, or write the dashboard
+      if: inputs.step == 'issues' || inputs.step == 'dashboard'
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/scripts/action" tell'
+      env:
+        GITHUB_TOKEN: ${{ inputs.token }}
+        PACEBOT_INPUT_FOLDER: ${{ runner.temp }}/pacebot-${{ inputs.step }}
+        PACEBOT_INPUT_STEP: ${{ inputs.step }}
+        PACEBOT_INPUT_ID: ${{ inputs.id }}
+
+    - name: Upload the dashboard
+      if: inputs.step == 'dashboard'
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: dashboard
+        path: ${{ runner.temp }}/pacebot-dashboard
+        overwrite: true
+        retention-days: 7
 
     # Without Python, which may be what failed.
     - name: Leave no status pending

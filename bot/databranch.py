@@ -35,7 +35,7 @@ def fetch(repository: Repository) -> None:
         raise UserError(f"Could not fetch {DATA_BRANCH}: {error}. Check that `git fetch origin` works.") from None
 
 
-def push(repository: Repository, store: Store, names: Iterable[str]) -> int:
+def push(repository: Repository, store: Store, names: Iterable[str], way_out: str | None = None) -> int:
     """Add these files of the store's folder, in one commit. Returns how many the branch lacked."""
     if not (files := sorted(set(names))):
         return 0
@@ -45,10 +45,8 @@ def push(repository: Repository, store: Store, names: Iterable[str]) -> int:
         except RemoteError as error:
             is_usual = store.folder == repository.root / DEFAULT_FOLDER
             again = "pacebot push" if is_usual else shlex.join(["pacebot", "push", "--store", str(store.folder)])
-            raise UserError(
-                f"Could not push to {DATA_BRANCH}: {error}. Everything is still in {store.folder}. "
-                f"Once you may push to origin, send it with `{again}`."
-            ) from None
+            kept = f"Everything is still in {store.folder}. Once you may push to origin, send it with `{again}`."
+            raise UserError(f"Could not push to {DATA_BRANCH}: {error}. {way_out or kept}") from None
 
 
 def push_url(repository: Repository) -> str:
@@ -105,7 +103,7 @@ class _Writer:
             stream.write(f"commit {BRANCH_REF}\ncommitter Pacebot <pacebot@example.invalid> now\n".encode())
             stream.write(_counted(os.fsencode(message)) + (f"from {parent}\n".encode() if parent else b""))
             for name in names:
-                stream.write(b"M 100644 inline %s\n" % os.fsencode(name) + _counted((self._folder / name).read_bytes()))
+                stream.write(b"M 100644 inline %s\n" % _quoted(name) + _counted((self._folder / name).read_bytes()))
             stream.seek(0)
             command = ["git", "fast-import", "--quiet", "--force", "--date-format=now"]
             done = subprocess.run(command, stdin=stream, stderr=subprocess.PIPE, env=os.environ | self._env)
@@ -114,6 +112,10 @@ class _Writer:
 
     def _git(self, *arguments: str) -> str:
         return self._repository.git(*arguments, env=self._env)
+
+
+def _quoted(name: str) -> bytes:
+    return b'"%s"' % b"".join(b"\\%03o" % byte for byte in os.fsencode(name))
 
 
 def _counted(data: bytes) -> bytes:

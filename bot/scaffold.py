@@ -12,11 +12,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bot.errors import UserError
 from bot.settings import FILE_NAME
+from bot.store import DATA_BRANCH
 from runners.git import Repository, run_git
 from runners.sides import DEFAULT_ADAPTER
 
 ADAPTER = "pacebot_adapter.py"
 MOST_MODELS = 20
+WORKFLOWS = ("measure", "report", "nightly")
 PINNED = re.compile(r"[\w.-]+/[\w./-]+@[0-9a-f]{40}|\./")
 ON_GITHUB = re.compile(r"github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
 
@@ -43,6 +45,8 @@ def scaffold(repository: Repository, choices: Choices) -> tuple[dict[str, str], 
         "context": "pacebot" + (f"/{choices.id}" if choices.id else ""),
         "measure_file": f"{stem}.yml",
         "report_file": f"{stem}-report.yml",
+        "nightly_file": f"{stem}-nightly.yml",
+        "data_branch": DATA_BRANCH,
         "branch": _default_branch(repository),
         "adapter": None if has_subject else ADAPTER,
         "models": _models(repository),
@@ -56,7 +60,7 @@ def scaffold(repository: Repository, choices: Choices) -> tuple[dict[str, str], 
         needs.append("onnxruntime-gpu" if choices.target == "cuda" else "onnxruntime")
     facts["install"] = choices.install or (needs and f"pip install {' '.join(needs)}")
     sources = {FILE_NAME: "pacebot.toml"} | ({} if has_subject else {ADAPTER: "adapter.py"})
-    sources |= {f".github/workflows/{facts[f'{kind}_file']}": f"{kind}.yml" for kind in ("measure", "report")}
+    sources |= {f".github/workflows/{facts[f'{kind}_file']}": f"{kind}.yml" for kind in WORKFLOWS}
     templates = _environment()
     files = {path: templates.get_template(f"{name}.j2").render(facts) for path, name in sources.items()}
     return files, templates.get_template("next_steps.txt.j2").render(facts)
@@ -83,7 +87,9 @@ def own_action(repository: Repository) -> str:
 def _check(choices: Choices) -> None:
     if not PINNED.fullmatch(choices.action):
         raise UserError(f"--action: '{choices.action}' is not OWNER/NAME@COMMIT, with all 40 digits of the commit.")
-    if choices.id is not None and (choices.id == "report" or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", choices.id)):
+    if choices.id and (word := choices.id.rpartition("-")[2]) in WORKFLOWS[1:]:
+        raise UserError(f"--id: '{choices.id}' ends in '{word}', as another workflow's file does. Choose another name.")
+    if choices.id is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", choices.id):
         raise UserError(f"--id: '{choices.id}' cannot name a workflow. Use up to 40 small letters, digits, - and _.")
     if bool(choices.coverage_command) != bool(choices.coverage_file):
         raise UserError("--coverage-command and --coverage-file go together. Give both.")

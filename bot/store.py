@@ -66,13 +66,15 @@ class Store:
             return cls(cwd / DEFAULT_FOLDER)
         return cls(repository.root / DEFAULT_FOLDER, repository)
 
-    def save(self, result: Result) -> str:
-        """Add a result and return its name. Adding it again changes nothing."""
+    def save(self, result: Result, data: bytes | None = None) -> str:
+        """Add a result and return its name. Adding it again changes nothing. `data` is the file that it came from."""
         commit, time = result.head.commit or NO_COMMIT, result.time.astimezone(UTC)
-        return self._add(f"{RESULTS}/{commit[:2]}/{commit}/{time:%Y%m%dT%H%M%SZ}-{result.kind}", result)
+        return self._add(
+            f"{RESULTS}/{commit[:2]}/{commit}/{time:%Y%m%dT%H%M%SZ}-{result.kind}", data or resultfile.encode(result)
+        )
 
-    def save_alert(self, alert: Alert) -> str:
-        return self._add(f"{ALERTS}/{alert.id}/{alert.version}", alert)
+    def save_alert(self, alert: Alert, data: bytes | None = None) -> str:
+        return self._add(f"{ALERTS}/{alert.id}/{alert.version}", data or resultfile.encode(alert))
 
     def write(self, name: str, data: bytes) -> None:
         """Put a whole file in the folder, where git does not see it."""
@@ -123,8 +125,7 @@ class Store:
                 except UserError as error:
                     yield file, error
 
-    def _add(self, stem: str, contents: Result | Alert) -> str:
-        data = resultfile.encode(contents)
+    def _add(self, stem: str, data: bytes) -> str:
         name = f"{stem}-{hashlib.sha256(data).hexdigest()[:16]}.json"
         try:
             self.write(name, data)

@@ -1,5 +1,6 @@
-# Reports what pacebot.yml measured, and obeys commands. GitHub always runs the default branch's copy of this file.
-# It may write, so it must never check out or run a pull request's code.
+# Reports or records what pacebot.yml measured, and obeys commands.
+# GitHub always runs the default branch's copy of this file. It may write, so it must never check out or run
+# a pull request's code.
 name: Pacebot report
 
 on:
@@ -32,12 +33,27 @@ jobs:
         with:
           step: report
 
+  record:
+    # In no concurrency group, which would drop the second of three quick pushes. The data branch needs no lock.
+    if: github.event.workflow_run.event == 'push' && github.event.action == 'completed'
+    permissions:
+      actions: read
+      contents: write # the data branch
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          step: record
+
   command:
-    if: github.event.issue.pull_request && startsWith(github.event.comment.body, '/pacebot')
+    if: startsWith(github.event.comment.body, '/pacebot')
     permissions:
       actions: write # run
       contents: read
-      issues: write # track
+      issues: write # track, and accept on a tracking issue
       pull-requests: write
       statuses: write
     runs-on: ubuntu-latest

@@ -1,5 +1,5 @@
 # Measures each change. This runs a pull request's own code, so it must never have a write token or a secret.
-# pacebot-report.yml puts the result on the pull request.
+# pacebot-report.yml puts the result on the pull request, or records a push's.
 name: Pacebot
 
 on:
@@ -29,18 +29,19 @@ jobs:
       matrix:
         shard: [1]
     steps:
+      # One commit. Pacebot fetches the history that it needs, where `fetch-depth: 0` would bring its data branch too.
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ github.event.pull_request.head.sha || github.sha }}
-          fetch-depth: 0
           persist-credentials: false
-      - name: Take the target branch's Pacebot, or this commit's if it is the first to have one
-        env:
-          TARGET: ${{ github.base_ref || github.event.merge_group.base_ref || github.ref_name }}
-        run: |
-          gate="origin/${TARGET#refs/heads/}"
-          git cat-file -e "$gate:action.yml" || gate=HEAD
-          git worktree add --force --detach .pacebot-gate "$gate"
+      - name: Take the target branch's Pacebot
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.base_ref || github.event.merge_group.base_ref || github.sha }}
+          path: .pacebot-gate
+          persist-credentials: false
+      - name: Or this commit's, if it is the first to have one
+        run: test -e .pacebot-gate/action.yml || git checkout-index --all --force --prefix=.pacebot-gate/
       - uses: ./.pacebot-gate
         with:
           step: measure
@@ -63,18 +64,19 @@ jobs:
     runs-on: ubuntu-latest
     continue-on-error: true # a run that fails is never green, and coverage decides nothing
     steps:
+      # One commit. Pacebot fetches the history that it needs, where `fetch-depth: 0` would bring its data branch too.
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ github.event.pull_request.head.sha || github.sha }}
-          fetch-depth: 0
           persist-credentials: false
-      - name: Take the target branch's Pacebot, or this commit's if it is the first to have one
-        env:
-          TARGET: ${{ github.base_ref || github.event.merge_group.base_ref || github.ref_name }}
-        run: |
-          gate="origin/${TARGET#refs/heads/}"
-          git cat-file -e "$gate:action.yml" || gate=HEAD
-          git worktree add --force --detach .pacebot-gate "$gate"
+      - name: Take the target branch's Pacebot
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.base_ref || github.event.merge_group.base_ref || github.sha }}
+          path: .pacebot-gate
+          persist-credentials: false
+      - name: Or this commit's, if it is the first to have one
+        run: test -e .pacebot-gate/action.yml || git checkout-index --all --force --prefix=.pacebot-gate/
       - uses: ./.pacebot-gate
         with:
           step: coverage

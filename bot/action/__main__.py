@@ -1,35 +1,48 @@
-"""python -m bot.action STEP, with action.yml's inputs in the environment."""
+"""python -m bot.action PHASE, with action.yml's inputs in the environment."""
+
+from collections.abc import Callable
 
 import typer
 
 from bot import cli
-from bot.action import measuring, obeying, reporting
+from bot.action import keeping, measuring, nights, obeying, reporting
 from bot.action.job import Job
 from bot.errors import UserError
 
-UNTRUSTED = {"plan": measuring.plan, "measure": measuring.measure, "coverage": measuring.coverage}
-TRUSTED = {
-    ("receive", "workflow_run"): reporting.receive,
-    ("finish", "workflow_run"): reporting.finish,
-    ("receive", "issue_comment"): obeying.receive,
-    ("finish", "issue_comment"): obeying.finish,
+CHANGES, NIGHTS = ("pull_request", "merge_group", "push"), ("schedule", "workflow_dispatch")
+# For each value of the input `step`, and the events that it takes: what each phase of action.yml does.
+STEPS: dict[str, dict[tuple[str, ...], dict[str, Callable[[Job], None]]]] = {
+    "measure": {CHANGES: {"plan": measuring.plan, "measure": measuring.measure}},
+    "coverage": {CHANGES: {"plan": measuring.plan, "measure": measuring.coverage}},
+    "nightly": {NIGHTS: {"plan": nights.plan, "measure": nights.measure}},
+    "report": {
+        ("workflow_run",): {"receive": reporting.receive, "finish": reporting.finish},
+        ("issue_comment",): {"receive": obeying.receive, "finish": obeying.finish},
+    },
+    "record": {
+        ("workflow_run",): {"receive": keeping.receive_push, "finish": keeping.keep_push},
+        NIGHTS: {"receive": keeping.receive_night, "finish": keeping.keep_night},
+    },
+    "issues": {NIGHTS: {"tell": nights.issues}},
+    "dashboard": {NIGHTS: {"tell": nights.dashboard}},
 }
 
 
-def take(step: str, job: Job) -> None:
-    if job.input("step") not in ("measure", "coverage", "report"):
-        raise UserError(f"The input `step` is '{job.input('step')}'. Use measure, coverage or report.")
-    if not (function := UNTRUSTED.get(step) or TRUSTED.get((step, job.event_name))):
-        raise UserError(f"Pacebot reports on workflow_run and issue_comment, not on {job.event_name}. Change `on:`.")
-    function(job)
+def take(phase: str, job: Job) -> None:
+    if (step := job.input("step")) not in STEPS:
+        raise UserError(f"The input `step` is '{step}'. Use one of: {', '.join(STEPS)}.")
+    by_event = {event: phases for events, phases in STEPS[step].items() for event in events}
+    if job.event_name not in by_event:
+        raise UserError(f"The step `{step}` runs on {', '.join(by_event)}, not on {job.event_name}. Change `on:`.")
+    by_event[job.event_name][phase](job)
 
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.command()
-def action(step: str) -> None:
-    take(step, Job())
+def action(phase: str) -> None:
+    take(phase, Job())
 
 
 if __name__ == "__main__":

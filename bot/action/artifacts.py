@@ -22,15 +22,20 @@ def ask_for(job: Job, run: int) -> None:
     job.output(run=run, fetch=json.dumps(job.forge.artifact_bytes(run, NAME_PREFIX) <= MAX_TOTAL_BYTES))
 
 
-def read_evidence(job: Job) -> Evidence | None:
-    """None if there is no result. Coverage never decides anything, so a bad file of it is only left out."""
+def fetched_files(job: Job, pattern: str, most: int = MAX_RESULTS) -> list[Path]:
     if job.input("download") == "failure":
         raise UserError("The run's artifacts could not be downloaded, or have expired. Measure again.")
     if job.input("fetch") == "false":
         raise UserError(f"The run's artifacts are over {MAX_TOTAL_BYTES // 2**20} MiB, so they were not downloaded.")
-    paths = _files(job.folder, RESULT_FILE)
-    if len(paths) > MAX_RESULTS or sum(path.stat().st_size for path in paths) > MAX_TOTAL_BYTES:
-        raise UserError(f"The run left over {MAX_RESULTS} results, or {MAX_TOTAL_BYTES // 2**20} MiB of them.")
+    paths = _files(job.folder, pattern, most)
+    if len(paths) > most or sum(path.stat().st_size for path in paths) > MAX_TOTAL_BYTES:
+        raise UserError(f"The run left over {most} results, or {MAX_TOTAL_BYTES // 2**20} MiB of them.")
+    return paths
+
+
+def read_evidence(job: Job) -> Evidence | None:
+    """None if there is no result. Coverage never decides anything, so a bad file of it is only left out."""
+    paths = fetched_files(job, RESULT_FILE)
     results, coverage = [*map(resultfile.read, paths)], None
     for path in _files(job.folder, COVERAGE_FILE)[:1]:
         with suppress(UserError):
@@ -40,6 +45,6 @@ def read_evidence(job: Job) -> Evidence | None:
     return Evidence(results, coverage if coverage and coverage.head_commit == results[0].head.commit else None)
 
 
-def _files(folder: Path, name: str) -> list[Path]:
+def _files(folder: Path, name: str, most: int = MAX_RESULTS) -> list[Path]:
     found = (path for path in folder.rglob(name) if path.is_file() and not path.is_symlink())
-    return sorted(islice(found, MAX_RESULTS + 1))
+    return sorted(islice(found, most + 1))

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from bot.errors import UserError
 from bot.github.channel import Channel, run_link
 from bot.github.client import Access, Client
 from bot.github.forge import Forge
@@ -24,6 +25,18 @@ class Job:
     @cached_property
     def forge(self) -> Forge:
         return Forge(Client(Access.from_environment(os.environ), self._pace))
+
+    @property
+    def home(self) -> str:
+        """The repository's address, for git and for people."""
+        return f"{os.environ['GITHUB_SERVER_URL']}/{os.environ['GITHUB_REPOSITORY']}"
+
+    def require_default_branch(self) -> None:
+        """A schedule runs on no other, but a person may pick any branch or tag."""
+        if self.event_name != "schedule":
+            branch = self.event["repository"]["default_branch"]
+            if os.environ["GITHUB_REF"] != f"refs/heads/{branch}":
+                raise UserError(f"The history is of the default branch alone. Run this workflow from {branch}.")
 
     def input(self, name: str) -> str:
         """One of action.yml's, or an earlier step's output."""

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,10 +21,11 @@ from bot.github.pull import PullRequest
 from bot.github.selection import reason_to_skip
 from bot.merge import alone
 from bot.plan import Options
-from bot.progress import show_progress
-from bot.result import Kind, Result, Revision
+from bot.progress import Progress, show_progress
+from bot.remote import RemoteError, fetch_refs, tracking
+from bot.result import Kind, Result, Revision, Trigger
 from bot.run import run
-from bot.sources import from_revisions
+from bot.sources import from_revisions, one_commit
 from bot.workspace import BASE, HEAD, Sources
 from runners.caches import Seeder, side_cache, trim
 from runners.checkout import check_out
@@ -41,45 +43,54 @@ def plan(job: Job) -> None:
         if int(os.environ.get("GITHUB_RUN_ATTEMPT", "1")) > 1:
             asked = slash.newest_request(pull, job.channel(), int(os.environ["GITHUB_RUN_ID"]))
         reason = reason_to_skip(pull) if asked is None else None
-    elif job.event_name == "push" and not Repository.find(Path.cwd()).lookup(f"{job.event['after']}^"):
-        reason = "Not measured: this commit has no parent."
     if reason:
         job.summarise(f"{reason}\n")
+    else:
+        _fetch_commits(job)
+    name_outputs(job, not reason, asked or ())
+
+
+def name_outputs(job: Job, is_wanted: bool = True, also: Sequence[str] = ()) -> None:
     shard = parse_shard(job.input("shard"))
     name = "coverage" if job.input("step") == "coverage" else f"{_target(job)}-{shard.index}"
-    job.output(wanted=json.dumps(not reason), also=json.dumps(asked or []), artifact=NAME_PREFIX + name)
+    job.output(wanted=json.dumps(is_wanted), also=json.dumps(also), artifact=NAME_PREFIX + name)
     job.output(cache=f"{job.channel().context.replace(',', '')}-{name}")  # a key may hold no comma
 
 
-def measure(job: Job) -> None:
-    """Succeeds whatever the verdict: that is for the commit status, which `accept` can change."""
-    sources = replace(_sources(job), install=job.input("install") or None)
+def options(job: Job) -> Options:
     also = tuple(json.loads(job.input("also") or "[]"))
-    options = Options(
+    return Options(
         suite=job.input("suite") or None,
         target=_target(job),
         budget_seconds=parse_budget(job.input("budget") or None),
         shard=parse_shard(job.input("shard")),
         also=also,
-        may_skip=job.event_name != "push" and not also,
+        may_skip=job.event_name in ("pull_request", "merge_group") and not also,
     )
+
+
+def measure(job: Job) -> None:
+    """Succeeds whatever the verdict: that is for the commit status, which `accept` can change."""
+    sources, chosen = replace(_sources(job), install=job.input("install") or None), options(job)
     try:
         with show_progress() as progress:
-            result = run(sources, options, progress)
+            result = (_run_push if job.event_name == "push" else run)(sources, chosen, progress)
     except (UserError, SetupError, OSError) as error:
-        _deliver(job, _failed(sources, options, str(error)))
+        _deliver(job, _failed(sources, chosen, str(error)))
         raise
     _deliver(job, result)
     if job.event_name == "push":  # this head is the next pull request's base
         Seeder(side_cache(HEAD), side_cache(BASE)).seed()
-        trim(side_cache(BASE), SAVED_CACHE_BYTES // options.shard.count)
+        trim(side_cache(BASE), SAVED_CACHE_BYTES // chosen.shard.count)
 
 
 def coverage(job: Job) -> None:
     sources, command, name = _sources(job), job.input("coverage_command"), job.input("coverage_file")
     if not (command and name):
         raise UserError("The step `coverage` needs the inputs coverage-command and coverage-file. Add them.")
-    assert sources.repository and sources.base
+    if not (sources.repository and sources.base):
+        job.summarise("No coverage: this commit has no parent to compare it with.\n")
+        return
     with tempfile.TemporaryDirectory(prefix="pacebot-", ignore_cleanup_errors=True) as scratch:
         files = {}
         for side, version in ((BASE, sources.base), (HEAD, sources.head)):
@@ -108,28 +119,59 @@ def _target(job: Job) -> Target:
         raise UserError(f"The input `target` is '{job.input('target')}'. Use one of: {', '.join(Target)}.") from None
 
 
+def _ends(job: Job) -> tuple[str | None, str]:
+    """The branch that the change is meant for, if it is not on it yet, and its head."""
+    match job.event_name:
+        case "pull_request":
+            return job.event["pull_request"]["base"]["ref"], job.event["pull_request"]["head"]["sha"]
+        case "merge_group":
+            queue = job.event["merge_group"]
+            return queue["base_ref"].removeprefix("refs/heads/"), queue["head_sha"]
+    return None, job.event["after"]
+
+
+def _fetch_commits(job: Job) -> None:
+    """Their history and no other, where `fetch-depth: 0` would bring the data branch too."""
+    repository, (branch, head) = Repository.find(Path.cwd()), _ends(job)
+    deeper = ["--unshallow"] if repository.is_shallow() else []
+    try:
+        fetch_refs(repository, *deeper, head, *([tracking(branch)] if branch else []))
+    except RemoteError as error:
+        raise UserError(f"Could not fetch the commits to compare: {error}. The job needs `contents: read`.") from None
+
+
 def _sources(job: Job) -> Sources:
     """A pull request's own head and its merge-base: the event's base.sha lags, and the merge commit is nobody's."""
-    here = Path.cwd()
-    match job.event_name, job.event:
-        case "pull_request", {"pull_request": {"base": {"ref": branch}, "head": {"sha": head}}}:
-            return from_revisions(here, [f"origin/{branch}...{head}"], f"origin/{branch}")
-        case "merge_group", {"merge_group": {"base_ref": branch, "base_sha": base, "head_sha": head}}:
-            return from_revisions(here, [base, head], f"origin/{branch.removeprefix('refs/heads/')}")
-        case "push", {"before": base, "after": head}:  # a new or force-pushed branch has lost its `before`
-            return from_revisions(here, [base if Repository.find(here).lookup(base) else f"{head}^", head])
-    raise UserError(f"Pacebot measures on pull_request, merge_group and push, not on {job.event_name}. Change `on:`.")
+    here, (branch, head) = Path.cwd(), _ends(job)
+    if job.event_name == "pull_request":
+        return from_revisions(here, [f"origin/{branch}...{head}"], f"origin/{branch}")
+    if job.event_name == "merge_group":
+        return from_revisions(here, [job.event["merge_group"]["base_sha"], head], f"origin/{branch}")
+    lookup = Repository.find(here).lookup
+    base = lookup(job.event["before"]) or lookup(f"{head}^")  # a new or force-pushed branch has lost its `before`
+    return from_revisions(here, [base, head]) if base else one_commit(here, head)
 
 
-def _failed(sources: Sources, options: Options, failure: str) -> Result:
-    assert sources.base
+def _run_push(sources: Sources, chosen: Options, progress: Progress) -> Result:
+    """The push that repairs the branch is recorded too, though the commit before it cannot be set up."""
+    try:
+        result = run(sources, chosen, progress)
+    except (UserError, SetupError) as error:
+        if not sources.base:
+            raise
+        result = run(replace(sources, base=None), chosen, progress)
+        result = replace(result, notes=(f"Measured alone, as the comparison failed: {error}", *result.notes))
+    return replace(result, trigger=Trigger.PUSH)
+
+
+def _failed(sources: Sources, chosen: Options, failure: str) -> Result:
     return Result(
-        kind=Kind.COMPARISON,
+        kind=Kind.COMPARISON if sources.base else Kind.RECORD,
         time=datetime.now(UTC),
-        base=Revision(sources.base.commit),
+        base=Revision(sources.base.commit) if sources.base else None,
         head=Revision(sources.head.commit),
         failure=failure,
-        shard=options.shard,
+        shard=chosen.shard,
         planned=(),
         rows=(),
     )

@@ -19,7 +19,7 @@ def init(
     target: flags.OnTarget = Target.CPU,
     runner: Annotated[list[str] | None, _text("--runner", "LABEL", "The runner's label. May be repeated.")] = None,
     shards: Annotated[int, typer.Option(min=1, max=MOST_JOBS, metavar="N", help="Runners to split rows over.")] = 1,
-    name: Annotated[str | None, _text("--id", "NAME", "For a second pair of workflows.")] = None,
+    name: Annotated[str | None, _text("--id", "NAME", "For a second set of workflows.")] = None,
     install: Annotated[str | None, _text("--install", "COMMAND", "Installs a side's dependencies.")] = None,
     coverage_command: Annotated[str | None, _text("--coverage-command", "COMMAND", "Runs the tests.")] = None,
     coverage_file: Annotated[str | None, _text("--coverage-file", "PATH", "What that command writes.")] = None,

@@ -19,6 +19,7 @@ class Actions:
     def __init__(self, github, folder, monkeypatch, jobs):
         self.github, self.folder, self.monkeypatch, self.jobs = github, folder, monkeypatch, jobs
         self.artifacts = folder / "artifacts"
+        self.server = {"REPOSITORY": REPOSITORY, "API_URL": github.url, "SERVER_URL": github.url, "TOKEN": TOKEN}
 
     @property
     def summary(self):
@@ -28,23 +29,29 @@ class Actions:
     def status(self):
         return self.github.statuses[-1]["state"]
 
-    def step(self, step, job, event_name, event, **inputs):
+    def step(self, phase, job, event_name, event, **inputs):
         """With only the permissions that the generated workflow gives that job. Returns the outputs."""
         self.github.permissions = self.jobs[job]["permissions"]
         (self.folder / "event").write_text(json.dumps(event))
         (self.folder / "output").write_text("")
         files = {"EVENT_PATH": "event", "OUTPUT": "output", "STEP_SUMMARY": "summary"}
         given = {name: self.folder / file for name, file in files.items()} | {"EVENT_NAME": event_name}
-        given |= {"REPOSITORY": REPOSITORY, "API_URL": self.github.url, "SERVER_URL": self.github.url}
-        given |= {} if step in ("measure", "coverage") else {"TOKEN": TOKEN}
-        usual = {"step": "report" if job in ("report", "command") else job, "target": "cpu", "shard": "1/1"}
+        given |= {name: value for name, value in self.server.items() if (name, phase) != ("TOKEN", "measure")}
+        first_step = next(each["with"]["step"] for each in self.jobs[job]["steps"] if "step" in each.get("with", {}))
+        usual = {"step": first_step, "target": "cpu", "shard": "1/1"}
         with self.monkeypatch.context() as patch:
             for name, value in given.items():
                 patch.setenv(f"GITHUB_{name}", str(value))
             for name, value in (usual | {"folder": self.artifacts} | inputs).items():
                 patch.setenv(f"PACEBOT_INPUT_{name.upper()}", str(value))
-            take(step, Job(pace=0))
+            take(phase, Job(pace=0))
         return dict(line.split("=", 1) for line in (self.folder / "output").read_text().splitlines())
+
+    def plan(self, project):
+        """For pull request 7, in a repository that is its own origin."""
+        project.git("remote", "add", "origin", ".")
+        pull = {"number": 7, "base": {"ref": "main"}, "head": {"sha": project.commit()}}
+        return self.step("plan", "measure", "pull_request", {"pull_request": pull})
 
     def trusted(self, job, event_name, event, **inputs):
         received = self.step("receive", job, event_name, event, **inputs)
@@ -82,7 +89,7 @@ def actions(github, project, tmp_path, monkeypatch):
     choices = Choices("./", coverage_command="true", coverage_file="lcov.info")
     files, _ = scaffold(Repository(project.root), choices)
     jobs = {
-        name: job
+        ("nightly " if "nightly" in path else "") + name: job
         for path in files
         if path.endswith(".yml")
         for name, job in yaml.safe_load(files[path])["jobs"].items()

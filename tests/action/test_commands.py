@@ -130,7 +130,9 @@ def test_track_opens_one_issue_with_the_table_and_the_command(actions, github):
     assert f"Tracked in #{issue['number']}." in github.comments[-1]["body"]
 
 
-def test_run_measures_a_fork_again_only_at_a_named_commit_and_reports_without_any_event(actions, github, monkeypatch):
+def test_run_measures_a_fork_again_only_at_a_named_commit_and_reports_without_any_event(
+    actions, project, github, monkeypatch
+):
     github.add_pull(7, source="stranger/name")
     github.pulls[7]["labels"] = [{"name": "pacebot-skip"}]
     actions.measured()
@@ -150,5 +152,5 @@ def test_run_measures_a_fork_again_only_at_a_named_commit_and_reports_without_an
     github.add_comment("stranger", "/pacebot run everything")
     monkeypatch.setenv("GITHUB_RUN_ID", str(github.runs[0]["id"]))
     monkeypatch.setenv("GITHUB_RUN_ATTEMPT", "2")
-    planned = actions.step("plan", "measure", "pull_request", {"pull_request": {"number": 7}})
+    planned = actions.plan(project)
     assert (planned["wanted"], json.loads(planned["also"])) == ("true", ["full", "slim-*"])

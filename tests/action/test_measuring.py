@@ -15,7 +15,7 @@ from tests.samples import result, row
 def measure(actions, project, target="HEAD^", step="measure", **inputs):
     project.git("update-ref", "refs/remotes/origin/main", target)
     event = {"pull_request": {"base": {"ref": "main"}, "head": {"sha": project.git("rev-parse", "HEAD")}}}
-    actions.step(step, step, "pull_request", event, **({"budget": "1ms"} | inputs))
+    actions.step("measure", step, "pull_request", event, **({"budget": "1ms"} | inputs))
     return resultfile.read(actions.artifacts / "result.json") if step == "measure" else None
 
 

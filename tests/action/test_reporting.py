@@ -134,10 +134,10 @@ def test_a_change_to_the_workflows_is_pointed_out(actions, github):
         ('paths = ["src/"]', [], None),
     ],
 )
-def test_both_jobs_agree_on_what_is_skipped_and_a_status_still_comes(actions, github, settings, labels, words):
+def test_both_jobs_agree_on_what_is_skipped_and_a_status_still_comes(actions, project, github, settings, labels, words):
     github.files["main", "pacebot.toml"] = f"[github]\n{settings}"
     github.pulls[7]["labels"] = [{"name": label} for label in labels]
-    planned = actions.step("plan", "measure", "pull_request", {"pull_request": {"number": 7}})
+    planned = actions.plan(project)
     actions.measured()
     assert (planned["wanted"], actions.status) == (("false", "success") if words else ("true", "error"))
     assert (words or "no result") in github.statuses[-1]["description"]

@@ -6,13 +6,16 @@ import re
 import shutil
 import subprocess
 import sys
+import uuid
 
 import pytest
 
+from bot import databranch
 from bot.scaffold import Choices, own_action, scaffold
 from bot.settings import read_settings
+from bot.store import RESULTS, Store
 from runners.git import Repository
-from tests.project import ROOT, adapter, chain_model, wait_until
+from tests.project import ROOT, SUBJECT, adapter, chain_model, rows, wait_until
 from tests.tools import program
 
 ACTION = f"test/pacebot@{'a' * 40}"
@@ -24,17 +27,26 @@ OWN = Choices(
 )
 # GitHub's own actions need its servers. These do their part with git and a folder; each is its inputs and a script.
 STAND_INS = {
-    "checkout": ("ref fetch-depth persist-credentials", 'git clone -q "$ORIGIN" . && git checkout -q "$INPUT_REF"'),
+    "checkout": (
+        "ref fetch-depth persist-credentials",
+        """git init -q; git remote add origin "$ORIGIN"; commit=${INPUT_REF:-$GITHUB_SHA}
+        if [ "$INPUT_FETCH_DEPTH" = 0 ]; then git fetch -q origin; else git fetch -q --depth=1 origin "$commit"; fi
+        git checkout -q "$commit" """,
+    ),
     "cache/restore": ("path key restore-keys", "true"),
     "cache/save": ("path key", "true"),
     "upload-artifact": (
-        "name path overwrite",
-        'mkdir -p "$STORE/$GITHUB_RUN_ID"; cp -r "$INPUT_PATH" "$STORE/$GITHUB_RUN_ID/$INPUT_NAME"',
+        "name path overwrite retention-days",
+        """to=$STORE/$GITHUB_RUN_ID/$INPUT_NAME; rm -rf "$to"; mkdir -p "$STORE/$GITHUB_RUN_ID"
+        cp -r "$(head -1 <<< "$INPUT_PATH")" "$to" """,
     ),
     "download-artifact": (
-        "pattern path run-id github-token",
-        'mkdir "$INPUT_PATH"; cp -r "$STORE/$INPUT_RUN_ID"/$INPUT_PATTERN "$INPUT_PATH"',
+        "name pattern path run-id github-token",
+        """from=$STORE/${INPUT_RUN_ID:-$GITHUB_RUN_ID}; mkdir "$INPUT_PATH"
+        cp -r "$from"/${INPUT_PATTERN:-$INPUT_NAME/.} "$INPUT_PATH" """,
     ),
+    "upload-pages-artifact": ("name path", 'cp -r "$INPUT_PATH" "$STORE/$INPUT_NAME"'),
+    "deploy-pages": ("artifact_name", 'mv "$STORE/$INPUT_ARTIFACT_NAME" "$STORE/site"'),
 }
 
 
@@ -90,7 +102,7 @@ def test_init_refuses_an_action_that_is_not_pinned(project):
 @pytest.fixture
 def act(project, gitea, tmp_path):
     """Runs the workflows that an event starts. Every action that they use is a local folder, so nothing is fetched."""
-    repository = gitea.create_repository("workflows")
+    repository = gitea.create_repository(uuid.uuid4().hex)
     copy, places = tmp_path / "action", {}
     for name in ("bot", "runners", "scripts", "templates"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -102,7 +114,7 @@ def act(project, gitea, tmp_path):
         (tmp_path / "actions" / name).mkdir(parents=True)
         (tmp_path / "actions" / name / "action.yml").write_text(json.dumps(described))
 
-    def run(event_name, event, run_id, python=sys.executable):
+    def run(event_name, event, run_id, *flags, python=sys.executable):
         texts = "".join(path.read_text() for path in (copy / "action.yml", *project.root.glob(".github/workflows/*")))
         for name, commit in re.findall(r"uses: (actions/[\w-]+)[\w/]*@(\w+)", texts):
             places[f"{name}@{commit}"] = tmp_path / name
@@ -111,6 +123,7 @@ def act(project, gitea, tmp_path):
         env |= {"GITHUB_RUN_ID": run_id, "ORIGIN": f"{gitea.url}/{repository}.git", "STORE": tmp_path / "store"}
         command = [program("act"), event_name, "-e", tmp_path / "event.json", "-P", "ubuntu-latest=-self-hosted"]
         command += [
+            *flags,
             "--action-offline-mode",
             "--no-cache-server",
             "--no-skip-checkout",
@@ -171,3 +184,43 @@ def test_from_a_pull_request_to_a_red_comment_and_through_accept_to_green(projec
     event = {"action": "created", "comment": comment, "issue": api("GET", "issues/1")}
     assert happens("issue_comment", event, 45) == ["success"]
     assert "**Accepted** by `reviewer`" in api("GET", f"issues/comments/{report['id']}")["body"]
+
+
+@pytest.mark.zoo
+def test_from_three_pushes_through_a_night_to_an_issue_its_acceptance_and_the_dashboard(project, gitea, act, tmp_path):
+    def happens(name, event, *more):
+        done = act(name, event | {"repository": {"full_name": act.repository, "default_branch": "main"}}, *more)
+        assert done.returncode == 0, done.stdout + done.stderr
+        databranch.fetch(store.repository)
+
+    def issues(state):
+        return gitea.call("GET", f"/repos/{act.repository}/issues?state={state}")
+
+    store = Store(tmp_path / "nowhere", Repository(project.root))
+    project.git("remote", "add", "origin", f"{gitea.url}/{act.repository}.git")
+    project.write({"pacebot.toml": SUBJECT + rows("tiny")})
+    assert project.pacebot("init", "--action", ACTION).returncode == 0
+    commits = ["0" * 40]
+    for number, seconds in enumerate((0.01, 0.01, 0.02), 1):
+        commits.append(project.commit({"bench.py": adapter(run=f"time.sleep({seconds})")}))
+        project.git("push", gitea.push_url(act.repository), "main")
+        happens("push", {"ref": "refs/heads/main", "before": commits[-2], "after": commits[-1]}, number)
+    for number in (3, 1, 2):
+        run = {"id": number, "workflow_id": 1, "event": "push", "head_sha": commits[number], "head_branch": "main"}
+        run |= {"head_repository": {"full_name": act.repository}, "run_attempt": 1, "status": "completed"}
+        happens("workflow_run", {"action": "completed", "workflow_run": run | {"conclusion": "success"}}, 10 + number)
+    assert sorted(store.read(file.name).head.commit for file in store.files(RESULTS)) == sorted(commits[1:])
+
+    happens("schedule", {}, 20)
+    (issue,), (alert,) = issues("open"), store.alerts()
+    assert (alert.bad, alert.issue, commits[3][:7] in issue["title"]) == (commits[3], issue["number"], True)
+    assert ((tmp_path / "store/20/dashboard/index.html").exists(), (tmp_path / "store/site").exists()) == (True, False)
+
+    text = "/pacebot accept tiny it now does twice the work"
+    comment = gitea.call("POST", f"/repos/{act.repository}/issues/{issue['number']}/comments", body=text)
+    happens("issue_comment", {"action": "created", "comment": comment, "issue": issue}, 21)
+    assert issues("open") == []
+
+    happens("workflow_dispatch", {"ref": "refs/heads/main"}, 22, "--var=PACEBOT_PAGES=true")
+    assert ([alert.state for alert in store.alerts()], issues("open")) == (["accepted"], [])
+    assert (tmp_path / "store/site/index.html").exists()
