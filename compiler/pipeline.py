@@ -89,7 +89,8 @@ def _build(graph: Graph, request: Request, cache: Cache) -> tuple[Executable, li
     candidates = [[launch.kernel, *(launch.rivals if tunes else ())] for launch in launches]
 
     uses = [[buffer for kernel in kernels for buffer in buffers(kernel)] for kernels in candidates]
-    overlap = None if schedule.walker else _overlap(launches, request.switches.get(OVERLAP, True))
+    may_overlap = request.target.overlaps_kernels and request.switches.get(OVERLAP, True)
+    overlap = None if schedule.walker else _overlap(launches, may_overlap)
     held = overlap.held(uses) if overlap else uses
     offsets, arena_bytes = plan_memory(
         [[buffer for buffer in used if buffer.data is None] for used in held],

@@ -34,6 +34,11 @@ class Target:
         """Whether a GPU computes everything in float32, even in a 16-bit file."""
         return self.precision == "fp32" and not self.tf32
 
+    @property
+    def overlaps_kernels(self) -> bool:
+        """Not on ROCm: a HIP graph can lose an edge from a node that has over four (ROCm/rocm-systems#11499)."""
+        return self.name == "cuda"
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_OBJECTS = 1 << 16, MOST_ARGUMENTS = 512, SHARED_BYTES = 65536 };
+enum { MOST_OBJECTS = 1 << 16, MOST_ARGUMENTS = 512, SHARED_BYTES = 65536, GRAPH_QUEUES = 4 };
 enum Kind { MEMORY = 1, MODULE, FUNCTION, STREAM, EVENT, GRAPH, NODE, EDGE, INSTANCE };
 
 static const struct { const char *name, *arch; int processors, machine; } CARDS[] = {
@@ -343,6 +343,9 @@ hipError_t hipGraphAddDependencies(hipGraph_t graph, const hipGraphNode_t *from,
     Object *first = (Object *)*from, *second = (Object *)*to;
     REQUIRE(first->owner == (Object *)graph && second->owner == (Object *)graph && first < second);
     FOR_EACH(other, EDGE, graph) REQUIRE(other->first != first || other->second != second);
+    int followers = 0;
+    FOR_EACH(other, EDGE, graph) followers += other->first == first;
+    REQUIRE(followers < GRAPH_QUEUES); /* HIP's Graph::RunOneNode may let a further one start early */
     Object *edge = make(EDGE, graph);
     return edge->first = first, edge->second = second, hipSuccess;
 }

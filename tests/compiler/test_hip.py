@@ -27,7 +27,7 @@ from compiler.rocm.runtime import Runtime, describe
 from runners.machine import Target
 from tests import tools
 from tests.amd_machine import MI250, RX9070, install
-from tests.compiler.models import arrays, write_model
+from tests.compiler.models import arrays, kinds, write_model
 from tests.project import ROOT
 
 INPUTS = arrays({"x": (2, 16, 9, 9)})
@@ -160,16 +160,12 @@ def test_a_models_whole_life(double, compile_model, device):
     assert (double.launches(), double.leaks()) == ([], 0)
 
     assert program.run(INPUTS)["y"].shape == (2, 16, 9, 9)
-    first = double.launches()
-    assert sorted(first) == sorted(expected)
-    assert first != expected  # its branches are free to overlap
-    order = [first.index(line) for line in expected]
-    assert all(order[earlier] < order[number] for number, step in enumerate(steps) for earlier in step.after)
+    assert double.launches() == expected
 
     step, held = program.bind(INPUTS), double.leaks()
     step()
     step()
-    assert (double.launches(), double.leaks()) == (2 * first, held)
+    assert (double.launches(), double.leaks()) == (2 * expected, held)
 
     seconds = program.profile(INPUTS)
     assert double.launches() == expected
@@ -180,6 +176,17 @@ def test_a_models_whole_life(double, compile_model, device):
 
     del program, step
     assert double.leaks() == 0
+
+
+def test_many_readers_of_one_value_run_in_turn(double, linker, tmp_path):
+    """HIP keeps only the first four edges from a node for certain."""
+    readers = " ".join(f"y{i} = Conv<pads=[{i},{i},{i},{i}]>(a, w)" for i in range(6))
+    outputs = " ".join(f"y{i}" for i in range(6))
+    model = write_model(tmp_path, f"a = Conv(x, w) {readers}", INPUTS, {"w": (16, 16, 3, 3)}, outputs)
+    program = compiler.compile(model, target="rocm", precision="fp16", options={"tune": False})
+    program.run(INPUTS)
+    assert double.launches() == expected_launches(program)
+    assert kinds(program).count("convolution") == 7
 
 
 def test_inputs_and_weights_reach_the_device_and_outputs_come_from_it(double, compile_model):
