@@ -22,6 +22,7 @@ ARCHITECTURES = {
         Architecture("gfx908", "CDNA1", 64, 120),
         Architecture("gfx90a", "CDNA2", 64, 110),
         Architecture("gfx942", "CDNA3", 64, 304),
+        Architecture("gfx950", "CDNA4", 64, 256),
         Architecture("gfx1010", "RDNA1", 32, 40),
         Architecture("gfx1012", "RDNA1", 32, 22),
         Architecture("gfx1030", "RDNA2", 32, 80),

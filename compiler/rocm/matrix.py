@@ -64,6 +64,7 @@ INSTRUCTIONS = {  # by family, and then by the operands' type
     "CDNA1": _CDNA1,
     "CDNA2": _CDNA2,
     "CDNA3": _CDNA2,
+    "CDNA4": _CDNA2,
     "RDNA3": {
         FLOAT16: MatrixInstruction(32, "wmma.f32.16x16x16.f16.v8f32.v16f16", 16, 16, alternates=True),
         BFLOAT16: MatrixInstruction(32, "wmma.f32.16x16x16.bf16.v8f32.v16i16", 16, 16, alternates=True),

@@ -16,6 +16,7 @@ OPCODES = {
     "gfx908": MFMA | {0xD3ED: "bf16"},
     "gfx90a": MFMA | {0xD3E7: "bf16"},
     "gfx942": MFMA | {0xD3E1: "bf16"},
+    "gfx950": MFMA | {0xD3E1: "bf16"},
     "gfx11": WMMA,
     "gfx12": WMMA,
 }
