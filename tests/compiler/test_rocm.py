@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import compiler
+from bot.driver.families import MULTIPLYING, families
 from compiler.inspection import code_files
 from compiler.rocm.architectures import ARCHITECTURES
+from runners.machine import Target
 from tests.compiler.code_objects import checked, matrix_opcodes
-from tests.compiler.models import arrays, attention, write_model
+from tests.compiler.models import arrays, write_model
 from tests.compiler.tiled_models import ATTENTION, PRODUCTS, convolution, product
 
-MULTIPLYING = {"matrix product", "convolution", "attention"}
 QUICK = ["gfx90a", "gfx942", "gfx1100", "gfx1201"]
 LARGEST_TILES = [product(8192, 64, 1024), convolution((16, 16, 64, 64), (128, 16, 3, 3), "pads=[1,1,1,1]")]
 OTHER_FAMILIES = (
@@ -44,15 +45,20 @@ def build(tmp_path, linker):
     return run
 
 
-def assert_multiplies(build, models, arch, precision):
+def matrix_types(arch, precision):
+    """8-bit levels are multiplied as fp16."""
+    return {precision.replace("int8", "fp16")} & set(matrix_opcodes(arch).values())
+
+
+def assert_multiplies(build, arch, precision):
+    models = [*LARGEST_TILES, ATTENTION["deepest"]]
     found = {kind: types for model in models for kind, types in build(model, arch, precision=precision).items()}
-    expected = {precision} & set(matrix_opcodes(arch).values())
-    assert {kind: found[kind] for kind in MULTIPLYING} == dict.fromkeys(MULTIPLYING, expected)
+    assert {kind: found[kind] for kind in MULTIPLYING} == dict.fromkeys(MULTIPLYING, matrix_types(arch, precision))
 
 
 @pytest.mark.parametrize(("arch", "precision"), [*zip(QUICK, ["fp32", "bf16", "fp16", "fp16"], strict=True)])
 def test_the_largest_tiles_use_matrix_instructions_and_no_scratch_memory(build, arch, precision):
-    assert_multiplies(build, [*LARGEST_TILES, ATTENTION["deepest"]], arch, precision)
+    assert_multiplies(build, arch, precision)
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
@@ -62,11 +68,21 @@ def test_the_other_kernels_compile(build, arch):
 
 
 @pytest.mark.zoo
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_family_that_doctor_runs_compiles_for_every_architecture(build, tmp_path, arch):
+    for family in families(Target.ROCM):
+        np.savez(samples := tmp_path / "samples.npz", **arrays(family.inputs))
+        settings = {"precision": family.precision, "calibration": samples, "options": family.options}
+        found = build((family.nodes, family.inputs, family.weights), arch, **settings)
+        multiplies = family.kind in MULTIPLYING and family.options.get("matrix_instructions", True)
+        assert found[family.kind] == (matrix_types(arch, family.precision) if multiplies else set()), family
+
+
+@pytest.mark.zoo
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_every_family_of_kernels_compiles_for_every_architecture(build, arch, precision):
-    assert_multiplies(build, [*LARGEST_TILES, PRODUCTS["thin"], attention(), ATTENTION["deepest"]], arch, precision)
-    assert len(build(OTHER_FAMILIES, arch, precision=precision)) >= 6
+def test_the_largest_tiles_fit_every_architecture(build, arch, precision):
+    assert_multiplies(build, arch, precision)
 
 
 def test_the_portable_kernel_can_be_chosen(build):
