@@ -103,13 +103,13 @@ class Search:
         if len(self._commits) == 2:
             yield Culprit(cause, good, bad, self._whole, self._change(lost))
             return
-        if self._comparer.has_time():
-            result = self._comparer.compare(good, bad, [self._row.name])
+        result = self._comparer.attempt(good, bad, [self._row.name]) if self._comparer.has_time() else None
+        if result:
             row = row_named(result, self._row.name)
             if self._harm in harms(row) or self._is_most_of(row, sought):
                 yield Culprit(cause, good, bad, result, row.rate_change if self._harm is Harm.SLOWER else None)
                 return
-        if not self._comparer.has_time():
+        if not (result and self._comparer.has_time()):
             yield Culprit(Cause.UNFINISHED, good, bad, self._whole, self._change(lost))
 
     def _is_most_of(self, row: Row, sought: float) -> bool:

@@ -53,8 +53,7 @@ def _commits(repository: Repository, good: str, bad: str) -> tuple[str, ...]:
         raise UserError("GOOD and BAD are the same commit. Give an earlier one as GOOD.")
     if repository.merge_base(good, bad) == bad:
         raise UserError(f"GOOD ({good[:7]}) comes after BAD ({bad[:7]}). Give the earlier commit first.")
-    reached = set(repository.git("rev-list", good, "--").split())
-    fork = next((commit for commit in reversed(line.commits) if commit in reached), None)
+    fork = line.fork(repository, good)
     way_out = (
         f"Try {fork[:12]}, where it left them." if fork else DEEPEN if repository.is_shallow() else "Name one that is."
     )

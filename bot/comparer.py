@@ -66,12 +66,13 @@ class Comparer:
         self.keep(result)
         return result
 
-    def attempt(self, base: str, head: str, *args: Any, **how: Any) -> Result | None:
+    def attempt(self, base: str | None, head: str, *args: Any, **how: Any) -> Result | None:
         """As `compare`, but a commit that no longer builds costs only a note."""
         try:
             return self.compare(base, head, *args, **how)
         except (UserError, SetupError) as error:
-            self.notes.append(f"{head[:7]} could not be compared with {base[:7]}: {error}")
+            what = f"compared with {base[:7]}" if base else "measured"
+            self.notes.append(f"{head[:7]} could not be {what}: {error}")
             self.progress.log(self.notes[-1])
             return None
 

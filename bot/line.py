@@ -31,3 +31,17 @@ class Line:
     def between(self, first: str, last: str) -> tuple[str, ...]:
         """With both ends."""
         return self.commits[self.place(first) : self.place(last) + 1]
+
+    def fork(self, repository: Repository, commit: str) -> str | None:
+        """The last commit of the line that is `commit` or an ancestor of it."""
+        reached = set(repository.git("rev-list", commit, "--").split())
+        return next((each for each in reversed(self.commits) if each in reached), None)
+
+    def revert_of(self, repository: Repository, commit: str) -> str | None:
+        """The commit of the line with which a `git revert` of this one arrived."""
+        span = f"{commit}..{self.commits[-1]}"
+        reverts = repository.git("rev-list", f"--grep=reverts commit {commit}", span, "--").split()
+        if not reverts:
+            return None
+        later = repository.git("rev-list", "--ancestry-path", f"{reverts[-1]}..{self.commits[-1]}", "--").split()
+        return min((each for each in (reverts[-1], *later) if self.place(each) >= 0), key=self.place)

@@ -23,7 +23,7 @@ from runners.git import Repository
 from tests import samples
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
-BROKEN, WRONG, UNBUILDABLE = "broken", "wrong", "unbuildable"
+BROKEN, WRONG, A_LITTLE_WRONG, UNBUILDABLE = "broken", "wrong", "a little wrong", "unbuildable"
 
 
 def sample_pair(chance, name):
@@ -48,9 +48,15 @@ class World:
         self.store, self.compared = Store(root / ".pacebot"), []
         text = settings + "".join(f"\n[[row]]\nname = '{name}'" for name in rows)
         subprocess.run(["git", "init", "--quiet", "--initial-branch=main", root], check=True)
-        self.commits, messages = [], messages or {}
+        self.commits, self.settings, messages = [], text, messages or {}
         for start, end in itertools.pairwise([0, *sorted(messages), count]):  # a message may name earlier commits
             self._commit(range(start, end), messages, text)
+
+    def rewrite(self, first):
+        """A force-push, after which the commits from this number on are others."""
+        places, self.commits = range(first, len(self.commits)), self.commits[:first]
+        self.repository.git("update-ref", "refs/heads/main", self.commits[-1])
+        self._commit(places, {first: lambda _: "Reworded"}, self.settings)
 
     def _commit(self, places, messages, settings):
         stream, parent = "", f"from {self.commits[-1]}\n" if self.commits else ""
@@ -81,7 +87,8 @@ class World:
 
     def alerts(self):
         """Each as its row, cause, the number of its bad commit, and state."""
-        return [(each.row, each.cause, self.commits.index(each.bad), each.state) for each in self.store.alerts()]
+        places = {commit: place for place, commit in enumerate(self.commits)}
+        return [(each.row, each.cause, places.get(each.bad), each.state) for each in self.store.alerts()]
 
     def measure(self, sources, options, rule):
         base, head = (side and self.commits.index(side.commit) for side in (sources.base, sources.head))
@@ -114,4 +121,5 @@ class World:
 
 
 def _outcome(rate):
-    return {None: samples.ABSENT, BROKEN: samples.CRASHED, WRONG: samples.side(0.5)}.get(rate, samples.side())
+    wrong = {WRONG: samples.side(0.5), A_LITTLE_WRONG: samples.side(0.1)}
+    return {None: samples.ABSENT, BROKEN: samples.CRASHED, **wrong}.get(rate, samples.side())

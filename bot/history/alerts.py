@@ -38,6 +38,7 @@ class Alert:
 
     `evidence` is the store's name for the comparison that showed it. Alerts of one `group` have one cause, and share
     an issue. `checked` is the last commit that still had it, and `ended` the first that was seen without it.
+    `part_of` is the id of the unfinished alert in whose range it was found.
     """
 
     format: int = FORMAT
@@ -55,6 +56,7 @@ class Alert:
     rate_change: float | None = None
     evidence: str
     group: str = ""
+    part_of: str | None = None
     state: State = State.OPEN
     checked: Commit | None = None
     ended: Commit | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bot.history import segments
-from bot.history.alerts import Alert, Harm
+from bot.history.alerts import Alert, Harm, State
 from bot.history.levels import Floats, Integers, levels
 from bot.history.series import Series
 
@@ -125,12 +125,19 @@ def analyse(series: Series) -> Trend:
 def unalerted_loss(series: Series, trend: Trend, alerts: Iterable[Alert]) -> Change | None:
     """The loss since the row's last news: a loss that is known, whether open or accepted, or a recovery."""
     identity = series.row, series.target, Harm.SLOWER
-    known = {alert.ended or alert.bad for alert in alerts if (alert.row, alert.target, alert.harm) == identity}
-    places = np.flatnonzero(series.points["commit"].isin(known))
-    if not len(places):
+    places = [_place_of(alert, series) for alert in alerts if (alert.row, alert.target, alert.harm) == identity]
+    if not places:
         return trend.loss
-    evidence = trend.evidence.since(places[-1])
+    evidence = trend.evidence.since(max(places))
     return _loss(evidence, evidence.stretches())
+
+
+def _place_of(alert: Alert, series: Series) -> int:
+    """Another machine may never have run its commit. There it is the first point that was measured later."""
+    if len(at := np.flatnonzero(series.points["commit"] == (alert.ended or alert.bad))):
+        return int(at[-1])
+    earlier = series.points["time"] <= (alert.opened if alert.state is State.OPEN else alert.time)
+    return int(np.flatnonzero(earlier).max(initial=-1)) + 1
 
 
 def _paired_noise(log: Floats, change: Floats, high: Floats) -> float:

@@ -13,19 +13,19 @@ from bot.history.series import machine_name
 from bot.line import Line
 from bot.nightly.journal import Journal, alert_id
 from bot.nightly.suspects import Suspect
-from bot.result import Result, Speed
+from bot.result import Accuracy, Result, Speed
 
 
 @dataclass
 class Case:
-    """A harm that `whole` has confirmed. `resumed` is its alert, if an earlier night ran out of time for it."""
+    """A harm that `whole` has confirmed. `resumed` has its alerts, if earlier nights left it unfinished."""
 
     row: str
     harm: Harm
     good: str
     bad: str
     whole: Result
-    resumed: Alert | None = None
+    resumed: list[Alert]
     found: list[Culprit] = field(default_factory=list)
 
     @property
@@ -45,20 +45,23 @@ class Inquiry:
     journal: Journal
     line: Line
 
-    def run(self, suspects: Iterable[Suspect], unfinished: Iterable[Alert]) -> None:
-        wanted: dict[tuple[str, str], list[tuple[str, Harm, Alert | None]]] = defaultdict(list)
+    def run(self, suspects: Iterable[Suspect], unfinished: Iterable[Alert] = ()) -> None:
+        wanted: dict[tuple[str, str], dict[tuple[str, Harm], list[Alert]]] = defaultdict(dict)
         for suspect in suspects:
-            wanted[suspect.good, self.line.commits[-1]].append((suspect.row, suspect.harm, None))
+            wanted[suspect.good, suspect.bad][suspect.row, suspect.harm] = []
         for alert in unfinished:
-            wanted[alert.good, alert.bad].append((alert.row, alert.harm, alert))
+            wanted[alert.good, alert.bad].setdefault((alert.row, alert.harm), []).append(alert)
         cases = []
         for (good, bad), rows in wanted.items():
-            if whole := self._compare(good, bad, [row for row, *_ in rows]):
-                for row, harm, resumed in rows:
-                    if harm in harms(row_named(whole, row)):
-                        cases.append(Case(row, harm, good, bad, whole, resumed))
-                    elif resumed and row_named(whole, row).speed is Speed.SAME:  # so the loss is spread wider
-                        self.journal.update(resumed, cause=Cause.DRIFT)
+            if whole := self._compare(good, bad, [row for row, _ in rows]):
+                for (name, harm), resumed in rows.items():
+                    if harm in harms(row := row_named(whole, name)):
+                        cases.append(Case(name, harm, good, bad, whole, resumed))
+                    elif harm is Harm.SLOWER and row.speed is Speed.SAME:  # so the loss is spread wider
+                        for alert in resumed:
+                            self.journal.update(alert, cause=Cause.DRIFT)
+                    elif harm is not Harm.SLOWER and row.accuracy in (Accuracy.ERROR, Accuracy.KNOWN_FAILURE):
+                        self.comparer.notes.append(f"{name} now fails at {good[:7]} too, so no commit is blamed.")
         cases.sort(key=lambda case: case.loss)
         while cases:
             case = cases.pop()  # the largest loss is the quickest to measure
@@ -90,21 +93,24 @@ class Inquiry:
         return self.comparer.attempt(good, bad, list(dict.fromkeys(rows)))
 
     def _alert(self, case: Case) -> None:
-        target, resumed = self.comparer.options.target.value, case.resumed
+        target, resumed = self.comparer.options.target.value, list(case.resumed)
+        ours = [each.id for each in resumed]
         for culprit in case.found:
-            known = [each for each in self.journal.of_row(case.row, target, case.harm) if each != case.resumed]
+            known = [each for each in self.journal.of_row(case.row, target, case.harm) if each.id not in ours]
             if any(_covers(each, culprit) for each in known):
                 continue
             facts: dict[str, Any] = {"cause": culprit.cause, "good": culprit.good, "bad": culprit.bad}
             facts |= {"rate_change": culprit.change, "group": self._group(culprit)}
             facts |= {"evidence": self.journal.keep(culprit.evidence)}
             if resumed:
-                self.journal.update(resumed, **facts)
-                resumed = None
+                self.journal.update(resumed.pop(0), **facts)
                 continue
             name, now = alert_id(case.row, target, case.harm, culprit.good, culprit.bad), self.journal.now()
             facts |= {"row": case.row, "target": target, "machine": machine_name(case.whole.machine, target)}
-            self.journal.put(Alert(id=name, time=now, opened=now, harm=case.harm, **facts))
+            whole = next(iter(ours), None)
+            self.journal.put(Alert(id=name, time=now, opened=now, harm=case.harm, part_of=whole, **facts))
+        for alert in resumed:  # other alerts stand for all that is left of it
+            self.journal.update(alert, state=State.RECOVERED, ended=alert.bad, rate_change=None)
 
     def _group(self, culprit: Culprit) -> str:
         """A commit is its own cause. Ranges of one sort that overlap are taken to have the same."""

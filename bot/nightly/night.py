@@ -1,5 +1,6 @@
 """One night's measuring, from the store to the store. It needs no token."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from bot.comparer import Comparer
@@ -12,7 +13,8 @@ from bot.nightly.causes import Inquiry
 from bot.nightly.journal import Journal
 from bot.nightly.recording import Recorder
 from bot.nightly.recovery import Review
-from bot.nightly.suspects import find_suspects
+from bot.nightly.rewritten import move_rewritten
+from bot.nightly.suspects import around_revert, find_suspects
 from bot.plan import Options
 from bot.progress import Progress
 from bot.result import Result, Verdict
@@ -34,12 +36,17 @@ class Night:
     alerts: tuple[Alert, ...]
     notes: tuple[str, ...]
     written: tuple[str, ...]
+    compared_nothing: bool = False  # although there was an earlier commit to compare with
 
     @property
     def verdict(self) -> Verdict:
-        if any(alert.state is State.OPEN for alert in self.alerts):
+        rows = [row for result in self.results for row in result.rows]
+        harmed = {alert.row for alert in self.alerts if alert.state is State.OPEN}
+        if any(row.gate.blocking and row.name in harmed for row in rows):
             return Verdict.FAIL
-        return Verdict.OK if any(row.rate_head for result in self.results for row in result.rows) else Verdict.ERROR
+        if self.compared_nothing or not any(row.rate_head for row in rows):
+            return Verdict.ERROR
+        return Verdict.REVIEW if harmed else Verdict.OK
 
     def as_it_stands(self, store: Store) -> "Night":
         """Once the issues are updated, an alert has its number, or turns out to be accepted."""
@@ -66,38 +73,45 @@ def measure_night(
 
 def work(comparer: Comparer, journal: Journal) -> Night:
     repository, head, target = comparer.repository, comparer.gate.commit, comparer.options.target.value
-    line, anchor = Line.to(repository, head), _anchor(comparer)
+    line = Line.to(repository, head)
+    anchor = _anchor(comparer, line)
     recorder = Recorder(comparer, journal, line, load_history(journal.store, repository, [head]))
     were_open = {name for name, alert in journal.alerts.items() if alert.state is State.OPEN}
 
     results = recorder.record(anchor)
+    compared_nothing = bool(comparer.notes) and not any(result.base for result in results)
     rows = {row.name for row in results[0].rows}
 
     def ours() -> list[Alert]:
         return [alert for alert in journal.alerts.values() if alert.target == target and alert.row in rows]
 
-    def to_review() -> list[Alert]:
-        return [each for each in ours() if each.id in were_open and line.place(each.bad) >= 0]
+    def still_open() -> list[Alert]:
+        return [each for each in ours() if each.state is State.OPEN and line.place(each.bad) >= 0]
 
     if rows:
-        history = load_history(journal.store, repository, [head])
+        move_rewritten(ours(), comparer, journal, line, recorder.before)
+        history, inquiry = load_history(journal.store, repository, [head]), Inquiry(comparer, journal, line)
         suspects = find_suspects(results, history, journal, line, recorder.was_broken)
-        Inquiry(comparer, journal, line).run(suspects, [each for each in to_review() if each.cause is Cause.UNFINISHED])
-        machine = machine_name(results[0].machine, target)
-        Review(comparer, journal, line, machine, lambda commit: _is_reverted(repository, commit, head)).run(to_review())
-        recorder.catch_up()
+        inquiry.run(suspects, [each for each in still_open() if each.cause is Cause.UNFINISHED])
+        named = [each for each in still_open() if each.cause is Cause.COMMIT]
+        reverts = {each.id: found for each in named if (found := line.revert_of(repository, each.bad))}
+        inquiry.run(one for name, found in reverts.items() for one in around_revert(journal.alerts[name], found, line))
+        # One that was found tonight is known to hold at the head, unless it was reverted or its row has several.
+        counts = Counter(each.row for each in still_open())
+        due = [each for each in still_open() if each.id in were_open or each.id in reverts or counts[each.row] > 1]
+        Review(comparer, journal, line, machine_name(results[0].machine, target)).run(due)
+        recorder.catch_up(rows)
     alerts = [alert for alert in ours() if alert.state is State.OPEN or alert.id in were_open]
     notes = dict.fromkeys((*recorder.before.skipped, *comparer.notes))
-    return Night(tuple(results), tuple(alerts), tuple(notes), tuple(journal.written))
+    return Night(tuple(results), tuple(alerts), tuple(notes), tuple(journal.written), compared_nothing)
 
 
-def _anchor(comparer: Comparer) -> str | None:
-    name = comparer.gate.settings.history.anchor
+def _anchor(comparer: Comparer, line: Line) -> str | None:
+    """A tag on a release branch stands for the commit at which that branch began."""
+    if not (name := comparer.gate.settings.history.anchor):
+        return None
     try:
-        return name and resolve_commit(comparer.repository, name)
+        commit = resolve_commit(comparer.repository, name)
     except SetupError as error:
         raise UserError(f"{FILE_NAME}: in [history], `anchor`: {error}") from None
-
-
-def _is_reverted(repository: Repository, commit: str, head: str) -> bool:
-    return bool(repository.git("rev-list", "--max-count=1", f"--grep=reverts commit {commit}", f"{commit}..{head}"))
+    return line.fork(comparer.repository, commit) or commit

@@ -14,6 +14,7 @@ from bot.result import Accuracy, Kind, Result, Trigger
 FIRST_SHARE, LATER_SHARE = 0.4, 0.5  # of the time that is left, so that some remains to find causes
 MISSED_AFTER = timedelta(hours=36)
 MOST_MISSED_NIGHTS = 7
+NIGHTS, REGULAR = [Trigger.NIGHTLY.value], [Trigger.NIGHTLY.value, Trigger.PUSH.value]
 
 
 @dataclass(frozen=True)
@@ -30,23 +31,26 @@ class Recorder:
         return self.line.commits[-1]
 
     def record(self, anchor: str | None) -> list[Result]:
-        """Without an `anchor`, the first commit that a night recorded serves as one."""
-        nights = self._commits(self._series(), Trigger.NIGHTLY)
+        """Without an `anchor`, the first commit that a night or a push recorded serves as one."""
+        nights = self._commits(self._series(), NIGHTS)
         pushes = [commit for commit in self._commits(self._series()) if commit != self.head]
-        last, anchor = next(reversed(nights or pushes), None), anchor or next(iter(nights), None)
+        last = next(reversed(nights or pushes), None)
+        anchor = anchor or next(iter(self._commits(self._series(), REGULAR)), None)
         bases = [base for base in dict.fromkeys((last, anchor)) if base and base != self.head]
         found = (self._against(base, share=LATER_SHARE if base != bases[0] else FIRST_SHARE) for base in bases)
         results = [result for result in found if result]
         results = results or [self.comparer.compare(None, self.head, share=FIRST_SHARE, trigger=Trigger.NIGHTLY)]
         # A row that was broken, out of time or not yet defined at those commits has a last and a first of its own.
         self._fill_in(results, last, lambda sound: sound[-1])
-        self._fill_in(results, anchor, lambda sound: sound[0])
+        if anchor != self.head:
+            self._fill_in(results, anchor, lambda sound: sound[0])
         return results
 
-    def catch_up(self) -> None:
-        """With the time that is left, the last commit of each day that no night saw."""
-        nights = self._commits(self._series(), Trigger.NIGHTLY)
-        times = [each.points["time"][each.points["trigger"] == Trigger.NIGHTLY] for each in self._series()]
+    def catch_up(self, rows: Iterable[str]) -> None:
+        """With the time that is left, the last commit of each day on which no night saw these rows."""
+        series = [each for row in rows for each in self._series(row)]
+        nights = self._commits(series, NIGHTS)
+        times = [each.points["time"][each.points["trigger"] == Trigger.NIGHTLY] for each in series]
         if not nights or self.journal.now() - max(each.max() for each in times if len(each)) < MISSED_AFTER:
             return
         since = slice(self.line.place(nights[-1]) + 1, None)
@@ -65,10 +69,10 @@ class Recorder:
         rows_by_base = defaultdict(list)
         for name in dict.fromkeys(row.name for row in results[0].rows):
             rows = {each.base.commit: row for each in results if each.base for row in each.rows if row.name == name}
-            if usual == self.head or (usual in rows and rows[usual].rate_change is not None):
+            if usual in rows and rows[usual].rate_change is not None:
                 continue
             newest = max(self._series(name), key=lambda each: each.points["time"].max(), default=None)
-            sound = self._commits([newest], Trigger.NIGHTLY, rated=True) if newest else []
+            sound = self._commits([newest], NIGHTS, rated=True) if newest else []
             if sound and (base := choose(sound)) not in (*rows, self.head):
                 rows_by_base[base].append(name)
         for base, names in rows_by_base.items():
@@ -84,10 +88,10 @@ class Recorder:
         target = self.comparer.options.target
         return [each for each in self.before.series if each.target == target and row in (None, each.row)]
 
-    def _commits(self, series: Iterable[Series], trigger: Trigger | None = None, rated: bool = False) -> list[str]:
+    def _commits(self, series: Iterable[Series], triggers: Sequence[str] = (), rated: bool = False) -> list[str]:
         """Those of the line that were measured, oldest first."""
         found: set[str] = set()
         for points in (each.points for each in series):
-            wanted = points["trigger"] == trigger if trigger else points["kind"] != Kind.IMPORTED
+            wanted = points["trigger"].isin(triggers) if triggers else points["kind"] != Kind.IMPORTED
             found.update(points["commit"][wanted & points["rate"].notna() if rated else wanted].unique())
         return sorted((commit for commit in found if self.line.place(commit) >= 0), key=self.line.place)

@@ -40,6 +40,7 @@ class Tracker:
     def __init__(self, journal: Journal, forge: Forge, channel: Channel) -> None:
         self._journal, self._forge, self._channel = journal, forge, channel
         self._stories: dict[str, Story] = {}
+        self._issue_of = {alert.id: alert.issue for alert in journal.alerts.values()}
         self._pull = cache(forge.pull_that_merged)
         self._accepted_in = cache(self._ask_what_was_accepted)
 
@@ -100,6 +101,10 @@ class Tracker:
         found: list[tracked.Release | Acceptance] = [
             each for each in released if each.covers(alert.id, alert.rate_change, threshold)
         ]
+        # Accepting a range accepts the causes that are later found in it.
+        if alert.part_of and not alert.issue and (number := self._issue_of.get(alert.part_of)):
+            of_whole = tracked.releases(Thread(self._forge, number))
+            found += [each for each in of_whole if each.covers(alert.part_of, alert.rate_change, threshold)]
         if row:
             in_pulls = self._accepted_in(alert.good, alert.bad, alert.cause)
             found += [each for each in in_pulls if is_covered([each], row, CONCERNS[alert.harm])]

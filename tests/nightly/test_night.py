@@ -3,10 +3,14 @@
 import pytest
 
 from bot.errors import UserError
+from bot.history.alerts import Alert, Cause, Harm, State
 from bot.history.load import load_history
 from bot.nightly import wording
-from bot.result import Verdict
-from tests.nights import BROKEN, UNBUILDABLE, WRONG, World, but, steps
+from bot.nightly.journal import Journal
+from bot.nightly.night import Night
+from bot.result import Gate, Trigger, Verdict
+from tests import samples
+from tests.nights import A_LITTLE_WRONG, BROKEN, START, UNBUILDABLE, WRONG, World, but, steps
 
 UNDO = 1 / 0.92 - 1
 
@@ -63,7 +67,7 @@ def test_a_gain_goes_to_the_drift_if_it_fits_that(tmp_path):
 
 @pytest.mark.parametrize("reverted", [3, 8])
 def test_of_two_equal_steps_the_reverted_one_recovers(tmp_path, reverted):
-    messages = {14: lambda commits: f"Revert\n\nThis reverts commit {commits[reverted]}."}
+    messages = {14: reverts(reverted)}
     world = World(tmp_path, 26, {"a": steps((3, -0.08), (8, -0.08), (14, UNDO))}, messages=messages)
     world.nights()
     assert [bad for _, _, bad, state in world.alerts() if state == "recovered"] == [reverted]
@@ -138,3 +142,139 @@ def test_a_damaged_file_is_named_and_the_night_goes_on(tmp_path):
     (world.store.folder / name).write_text("{")
     night = world.night(10)
     assert night.verdict is Verdict.OK and name in night.notes[0]
+
+
+def states(world):
+    return [(cause, state) for _, cause, _, state in world.alerts()]
+
+
+def accept(world, alert):
+    Journal(world.store).update(alert, state=State.ACCEPTED)
+
+
+def reverts(place):
+    return lambda commits: f"Revert\n\nThis reverts commit {commits[place]}."
+
+
+def test_a_step_in_the_middle_of_a_drift_stays_open(tmp_path):
+    world = World(tmp_path, 36, {"a": steps(*drift(3, 24), (17, -0.06))})
+    world.nights()
+    assert sorted(states(world)) == [("commit", "open"), ("drift", "open")]
+
+
+def test_a_drift_is_told_from_where_it_began(tmp_path):
+    world = World(tmp_path, 11, {"a": steps((2, -0.012), (4, -0.012), *drift(6, 5))})
+    world.nights()
+    assert [(each.cause, world.commits.index(each.good)) for each in world.store.alerts()] == [("drift", 0)]
+
+
+@pytest.mark.parametrize(("accepted", "other"), [(3, 8), (8, 3)])
+def test_reverting_an_accepted_loss_ends_no_other_alert(tmp_path, accepted, other):
+    world = World(tmp_path, 21, {"a": steps((3, -0.08), (8, -0.08), (14, UNDO))}, messages={14: reverts(accepted)})
+    world.nights(last=10)
+    accept(world, next(each for each in world.store.alerts() if each.bad == world.commits[accepted]))
+    world.nights(15)
+    assert {bad: state for _, _, bad, state in world.alerts()} == {accepted: "recovered", other: "open"}
+
+
+@pytest.mark.parametrize(("per_day", "second"), [(20, 16), (20, 12), (10, 16), (10, 12)])
+def test_a_reverted_commit_does_not_take_the_blame_for_another(tmp_path, per_day, second):
+    rate = steps((3, -0.08), (14, UNDO), (second, -0.08))
+    world = World(tmp_path, 21, {"a": rate}, per_day=per_day, messages={14: reverts(3)})
+    world.nights()
+    assert [bad for _, _, bad, state in world.alerts() if state == "open"] == [second]
+
+
+@pytest.mark.parametrize("fault", [WRONG, BROKEN])
+def test_a_second_failure_is_told_although_its_first_nights_had_no_time(tmp_path, fault):
+    world = World(tmp_path, 41, {"a": but(steps(), fault, *range(3, 12), *range(22, 41))})
+    world.nights(last=20)
+    world.night(25, budget_seconds=1), world.night(30, budget_seconds=1), world.night(35)
+    assert world.alerts() == [("a", "commit", 3, "recovered"), ("a", "commit", 22, "open")]
+
+
+def test_shards_that_share_a_store_each_compare_with_their_last_night(tmp_path):
+    world = World(tmp_path, 11, {"a": steps(), "b": steps()})
+    for place in (0, 5, 10):
+        world.night(place, rows=("a",)), world.night(place, rows=("b",))
+    assert (5, 10, ("b",)) in world.compared
+
+
+@pytest.mark.parametrize(("kept", "still_open"), [((7, 9), [7, 9]), ((9,), [9]), ((), [])])
+def test_alerts_follow_a_force_push(tmp_path, kept, still_open):
+    world = World(tmp_path, 16, {"a": steps((7, -0.08), (9, -0.08))})
+    world.nights(last=10)
+    ids = [each.id for each in world.store.alerts()]
+    world.rewrite(6)
+    world.rows["a"] = steps(*((place, -0.08) for place in kept))
+    world.night(15)
+    assert [bad for _, _, bad, state in world.alerts() if state == "open"] == still_open
+    assert sorted(each.id for each in world.store.alerts()) == sorted(ids)
+
+
+def test_an_anchor_on_a_release_branch_stands_for_its_fork(tmp_path):
+    world = World(tmp_path, 30, {"a": steps((12, -0.08))}, settings="[history]\nanchor = 'v1'")
+    fix = ("commit-tree", "-m", "Fix", "-p", world.commits[3], "main^{tree}")
+    world.repository.git("tag", "v1", world.repository.git("-c", "user.name=t", "-c", "user.email=t", *fix).strip())
+    world.night(29)
+    assert world.alerts() == [("a", "commit", 12, "open")]
+
+
+def test_a_loss_among_the_pushes_before_the_first_night_is_found(tmp_path):
+    world = World(tmp_path, 11, {"a": steps((3, -0.08))})
+    for place in (0, 8):
+        world.comparer(place, world.store.save).compare(None, world.commits[place], trigger=Trigger.PUSH)
+    world.night(10)
+    assert world.alerts() == [("a", "commit", 3, "open")]
+
+
+def test_an_accepted_drift_is_not_told_again_by_another_machine(tmp_path):
+    world = World(tmp_path, 29, {"a": steps(*drift(12, 6))}, per_day=1)
+    for place in range(4, 29):
+        world.machine = "AB"[place % 2]
+        world.night(place)
+        if place == 20:
+            accept(world, *world.store.alerts())
+    assert states(world) == [("drift", "accepted")]
+
+
+def test_a_row_that_is_back_to_its_known_failure_has_recovered(tmp_path):
+    world = World(tmp_path, 16, {"a": lambda place: WRONG if 3 <= place < 12 else A_LITTLE_WRONG})
+    world.nights()
+    assert world.alerts() == [("a", "commit", 3, "recovered")]
+
+
+def test_a_wrong_row_that_gets_worse_has_not_recovered(tmp_path):
+    world = World(tmp_path, 16, {"a": but(but(steps(), A_LITTLE_WRONG, *range(3, 8)), WRONG, *range(8, 16))})
+    world.nights()
+    assert world.alerts() == [("a", "commit", 3, "open"), ("a", "commit", 8, "open")]
+
+
+def test_a_row_that_now_fails_at_every_commit_has_not_recovered(tmp_path):
+    world = World(tmp_path, 11, {"a": but(steps(), WRONG, *range(3, 11))})
+    world.nights(last=5)
+    world.rows["a"] = lambda _: WRONG
+    world.night(10)
+    assert world.alerts() == [("a", "commit", 3, "open")]
+
+
+def test_a_wrong_row_recovers_although_its_good_commit_no_longer_builds(tmp_path):
+    world = World(tmp_path, 11, {"a": but(steps(), WRONG, *range(3, 8))})
+    world.nights(last=5)
+    world.rows["a"] = but(world.rows["a"], UNBUILDABLE, 2)
+    world.night(10)
+    assert world.alerts() == [("a", "commit", 3, "recovered")]
+
+
+def test_a_night_that_could_compare_nothing_is_an_error(tmp_path):
+    world = World(tmp_path, 11, {"a": steps()})
+    world.night(0)
+    world.rows["a"] = but(steps(), UNBUILDABLE, 0)
+    assert [night.verdict for night in world.nights(5)] == [Verdict.ERROR, Verdict.OK]
+
+
+def test_an_alert_on_a_row_that_does_not_block_leaves_the_night_green():
+    row = samples.row("a", gate=Gate(blocking=False))
+    facts = {"id": "1", "time": START, "opened": START, "row": "a", "target": "cpu", "machine": "", "evidence": ""}
+    alert = Alert(harm=Harm.SLOWER, cause=Cause.COMMIT, good="a" * 40, bad="b" * 40, **facts)
+    assert Night((samples.result(row),), (alert,), (), ()).verdict is Verdict.REVIEW

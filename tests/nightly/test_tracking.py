@@ -124,6 +124,14 @@ def test_an_issue_follows_its_alert_from_a_range_to_the_commit(tracked, github):
     assert world.tell(100) == ["open"] and github.issues[0]["title"].endswith(f"since `{world.commits[37][:7]}`")
 
 
+def test_accepting_a_range_accepts_each_cause_that_is_found_in_it(tracked, github, actions):
+    world = tracked(101, {"a": steps((30, -0.1), (70, -0.1))}, per_day=100)
+    assert world.tell(100, budget_seconds=20) == ["open"]
+    say(actions, "/pacebot accept * the price of the rewrite")
+    assert world.tell(100) == ["closed"]
+    assert world.alerts() == [("a", "commit", 30, "accepted"), ("a", "commit", 70, "accepted")]
+
+
 def test_lost_answers_and_a_lost_store_leave_one_issue(tracked, github):
     world = tracked(11, {"a": but(steps(), WRONG, *range(3, 11))})
     github.faults["issues/create"] = ["lost"]
