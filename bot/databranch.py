@@ -9,6 +9,7 @@ import random
 import shlex
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
@@ -47,6 +48,19 @@ def push(repository: Repository, store: Store, names: Iterable[str], way_out: st
             again = "pacebot push" if is_usual else shlex.join(["pacebot", "push", "--store", str(store.folder)])
             kept = f"Everything is still in {store.folder}. Once you may push to origin, send it with `{again}`."
             raise UserError(f"Could not push to {DATA_BRANCH}: {error}. {way_out or kept}") from None
+
+
+def check(repository: Repository) -> None:
+    """Before hours of measuring: is origin there, and does it let us begin a push?
+
+    A rule for the branch shows only in a real push. So does a read-only account on Gitea, which lets readers begin one.
+    """
+    with tempfile.TemporaryDirectory(prefix="pacebot-", ignore_cleanup_errors=True) as scratch:
+        try:
+            _Writer(repository, Path(scratch), Path(scratch)).rehearse()
+        except RemoteError as error:
+            way_out = "Nothing was measured. Get write access to origin, or leave out --push."
+            raise UserError(f"Cannot push to {DATA_BRANCH}: {error}. {way_out}") from None
 
 
 def push_url(repository: Repository) -> str:
@@ -89,6 +103,12 @@ class _Writer:
                     raise
                 sleep(random.uniform(0, min(2**attempt / 2, LONGEST_PAUSE)))
         return lacked
+
+    def rehearse(self) -> None:
+        """Under a name that is free, so that the server's only objection can be to us. Nothing is sent."""
+        self._commit(None, [])
+        refspec = f"{BRANCH_REF}:{BRANCH_REF}-{uuid.uuid4().hex}"
+        talk(self._repository, "push", "--quiet", "--dry-run", "origin", refspec, env=self._env)
 
     def _newest(self) -> str | None:
         if not _tip(self._repository, self._env):

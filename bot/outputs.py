@@ -39,7 +39,7 @@ def plan_outputs(
     store = Store(folder) if folder else Store(root / DEFAULT_FOLDER, sources.repository)
     outputs = Outputs(store, json, markdown, sources.repository if push else None)
     if outputs.push_from:
-        databranch.push_url(outputs.push_from)
+        databranch.check(outputs.push_from)
     for flag, path in (("--store", outputs.store.folder), ("--json", json), ("--markdown", markdown)):
         if path:
             nearest = next(place for place in (path, *path.absolute().parents) if place.exists())

@@ -1,6 +1,7 @@
 """`pacebot nightly`: record the default branch, find what harmed it, and keep an issue for each cause."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -21,17 +22,20 @@ def nightly(
     budget: flags.Budget = None,
     shard: flags.OneShard = "1/1",
     store: flags.Store = None,
+    push: flags.Push = False,
 ) -> None:
     """Record the default branch, find the commits that harmed it, and end the alerts that have recovered.
 
+    With --push, its history is the data branch on origin.
     With GITHUB_TOKEN, GITHUB_REPOSITORY and GITHUB_API_URL, it keeps an issue for each cause.
     Exits 0, or 1 while an alert is open, or 2 for an error.
     """
-    from bot import terminal
+    from bot import databranch, terminal
     from bot.github.channel import Channel
     from bot.github.client import Access, Client
     from bot.github.forge import Forge
     from bot.nightly.night import measure_night
+    from bot.nightly.sharing import shared
     from bot.nightly.tracking import update_issues
     from bot.nightly.wording import plain_summary
     from bot.plan import Options
@@ -44,11 +48,17 @@ def nightly(
     has_forge = os.environ.get("GITHUB_TOKEN") and os.environ.get("GITHUB_REPOSITORY")
     forge = Forge(Client(Access.from_environment(os.environ))) if has_forge else None
     repository, kept = Repository.find(Path.cwd()), Store.at(Path.cwd(), store)
-    with show_progress() as progress:
-        night = measure_night(repository, kept, options, progress, revision=commit)
-    terminal.show(night.results[0])
-    if forge:
-        update_issues(kept, forge, Channel())
+    if push:
+        databranch.check(repository)
+        databranch.fetch(repository)
+        kept = Store(kept.folder, repository)  # with --store too
+    with shared(repository, kept) if push else nullcontext():
+        with show_progress() as progress:
+            night = measure_night(repository, kept, options, progress, revision=commit)
+        terminal.show(night.results[0])
+    if forge:  # only now, so that no issue tells of an alert that the branch lacks
+        with shared(repository, kept) if push else nullcontext():
+            update_issues(kept, forge, Channel())
     night = night.as_it_stands(kept)
     typer.echo(f"\n{plain_summary(night)}")
     raise typer.Exit(night.verdict.exit_status)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from bot import databranch, resultfile
+from bot.action.measuring import options
 from bot.errors import UserError
 from bot.result import Revision, Trigger
 from bot.store import DATA_REF, RESULTS, Store
@@ -163,6 +164,19 @@ def test_a_night_reads_the_branch_and_uploads_only_what_is_new(origin, actions, 
     assert [night.read(name).trigger for name in night.names()] == ["nightly"]
     assert "no open alert" in actions.summary
     assert actions.jobs["nightly measure"]["permissions"] == {"contents": "read"}
+
+
+@pytest.mark.parametrize("event", ["push", "schedule", "workflow_dispatch", "pull_request", "merge_group"])
+def test_only_a_change_under_review_may_leave_unchanged_rows_untimed(actions, monkeypatch, event):
+    seen = []
+    monkeypatch.setattr("tests.action.steps.take", lambda _, job: seen.append(options(job).may_skip))
+    actions.step("measure", "measure", event, {})
+    assert seen == [event in ("pull_request", "merge_group")]
+
+
+def test_a_night_that_uploaded_nothing_records_nothing(origin, actions, project):
+    actions.trusted("nightly record", "schedule", {})
+    assert (project.git("ls-remote", origin.url), "Nothing was recorded" in actions.summary) == ("", True)
 
 
 def test_a_nights_alert_reaches_the_branch_gets_one_issue_and_is_on_the_dashboard(origin, actions, github, tmp_path):

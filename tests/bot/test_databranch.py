@@ -196,6 +196,15 @@ def test_a_record_that_cannot_be_pushed_is_kept_and_sent_later(nearby, project, 
     assert (sent.returncode, "damaged.json" in sent.stderr, on_branch(nearby)) == (0, True, [name])
 
 
+def test_the_check_needs_a_valid_token_and_sends_nothing(hosted, project, gitea, monkeypatch):
+    name = databranch.push_url(hosted).removeprefix(f"{gitea.url}/").removesuffix(".git")
+    databranch.check(hosted)
+    assert project.git("ls-remote", "--heads", gitea.push_url(name)).split()[1::2] == ["refs/heads/main"]
+    monkeypatch.setenv("GITHUB_TOKEN", "expired")
+    with pytest.raises(UserError, match=r"Cannot push.*Nothing was measured"):
+        databranch.check(hosted)
+
+
 def test_a_missing_origin_is_noticed_before_measuring(project):
     project.start_with()
     done = project.pacebot("record", "--push")
