@@ -7,18 +7,20 @@ FOLDER/RUNS-clone. Then it times whole commands there. 10,000 runs take 2 GB.
 
 import argparse
 import math
+import os
 import random
-import resource
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from bot.result import Kind, Pair, Revision, Speed, Trigger
-from bot.store import DATA_BRANCH, DEFAULT_FOLDER, INDEX, Store
+from bot.store import DATA_BRANCH, DATA_REF, DEFAULT_FOLDER, INDEX, Store
 from runners.git import Repository
 from runners.zoo import SUITES
 from tests import histories, samples
@@ -29,7 +31,13 @@ RECORD_EVERY, ANCHOR_EVERY, RELEASE_EVERY = 4, 7, 500
 PAIRS, BLOCKS = 6, 12
 NOISE, MARGIN, RUNNER_NOISE = 0.004, 0.01, 0.05
 STEP_CHANCE, BREAK_CHANCE = 1 / 800, 1 / 2000
-REPEATS = 5
+REPEATS = 3
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    mebibytes: float
 
 
 def results(commits, when):
@@ -90,37 +98,46 @@ def build(root: Path, clone: Path, count: int) -> None:
     git("clone", str(root), str(clone))
 
 
-def timed(folder: Path, *arguments: str) -> tuple[float, float]:
-    """Seconds on the clock and of CPU time."""
-
-    def now():
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.perf_counter(), usage.ru_utime + usage.ru_stime
-
-    before = now()
-    subprocess.run([sys.executable, "-m", "bot", *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    wall, cpu = (after - earlier for after, earlier in zip(now(), before, strict=True))
-    return wall, cpu
+def timed(folder: Path, *arguments: str) -> Cost:
+    """Python may keep its bytecode, as it does for an installed package."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(Path(__file__).parent.parent)}
+    start, command = time.perf_counter(), [sys.executable, "-m", "bot", *arguments]
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"`pacebot {' '.join(arguments)}` failed in {folder}.")
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def report(title: str, times: list[tuple[float, float]]) -> None:
-    wall, cpu = map(statistics.median, zip(*times, strict=True))
-    print(f"  {title:<50} {wall:6.2f} s  ({cpu:.2f} s of CPU)", flush=True)
+def usual(folder: Path, *arguments: str) -> Cost:
+    return Cost(*map(statistics.median, zip(*(timed(folder, *arguments) for _ in range(REPEATS)), strict=True)))
 
 
-def measure(root: Path, clone: Path, count: int) -> None:
-    release = f"v{(count - 1) // RELEASE_EVERY}"
-    for place, folder in (("folder", root), ("data branch", clone)):
-        (folder / DEFAULT_FOLDER / INDEX).unlink(missing_ok=True)
-        report(f"{place}, no index: history", [timed(folder, "history")])
-        report(f"{place}: history", [timed(folder, "history") for _ in range(REPEATS)])
-    for arguments in (("--since", release), ("v0", "HEAD"), ("--row", ROWS[0])):
-        report(f"data branch: history {' '.join(arguments)}", [timed(clone, "history", *arguments) for _ in range(3)])
+def without_index(folder: Path, command: str) -> Cost:
+    (folder / DEFAULT_FOLDER / INDEX).unlink(missing_ok=True)
+    return timed(folder, command)
+
+
+def measure(root: Path, clone: Path, count: int) -> Iterator[tuple[str, Cost]]:
+    yield "folder: history, no index", without_index(root, "history")
+    yield "folder: history", usual(root, "history")
     store = Store(root / DEFAULT_FOLDER)
     added = store.folder / store.save(replace(store.read(store.names()[0]), time=datetime.now(UTC)))
-    report("folder, one new result: history", [timed(root, "history")])
+    cost = timed(root, "history")
     added.unlink()
-    report("data branch: dashboard", [timed(clone, "dashboard")])
+    yield "folder: history, one new run", cost
+
+    git, tip = Repository(clone).git, Repository(root).lookup(DATA_BRANCH)
+    git("update-ref", DATA_REF, f"{tip}~")
+    yield "branch: history, no index", without_index(clone, "history")
+    git("update-ref", DATA_REF, tip)
+    yield "branch: history, one new run", timed(clone, "history")
+    yield "branch: history", usual(clone, "history")
+    yield "branch: history --since TAG", usual(clone, "history", "--since", f"v{(count - 1) // RELEASE_EVERY}")
+    yield "branch: history OLD NEW", usual(clone, "history", "v0", "HEAD")
+    yield "branch: history --row NAME", usual(clone, "history", "--row", SUITES["full"][0])
+    yield "branch: dashboard", timed(clone, "dashboard")
+    yield "branch: dashboard, no index", without_index(clone, "dashboard")
 
 
 def main() -> None:
@@ -129,14 +146,20 @@ def main() -> None:
     parser.add_argument("runs", type=int, nargs="*", default=[1_000, 10_000])
     parser.add_argument("--build-only", action="store_true", help="Time nothing.")
     given = parser.parse_args()
+    first = {}
     for count in given.runs:
         root, clone = (given.folder.resolve() / name for name in (str(count), f"{count}-clone"))
         if not clone.exists():
             build(root, clone, count)
         size = sum(path.stat().st_size for path in (root / DEFAULT_FOLDER).glob("results/*/*/*.json"))
         print(f"{count:,} runs of {len(ROWS)} rows, {size / 1e6:,.0f} MB", flush=True)
-        if not given.build_only:
-            measure(root, clone, count)
+        if given.build_only:
+            continue
+        for title, cost in measure(root, clone, count):
+            figures = f"{cost.wall:6.2f} s {cost.cpu:6.2f} s of CPU {cost.mebibytes:5.0f} MiB"
+            growth = f"{cost.wall / first[title].wall:5.1f} times as long" if title in first else ""
+            print(f"  {title:<30} {figures} {growth}", flush=True)
+            first.setdefault(title, cost)
 
 
 if __name__ == "__main__":

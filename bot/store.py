@@ -9,16 +9,20 @@ The data branch has the same layout. It is read from git's objects as last fetch
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
+from typing import TypeVar
 
 from bot import resultfile
 from bot.errors import UserError
 from bot.gitobjects import ObjectReader, list_files
 from bot.history.alerts import Alert, latest
+from bot.history.outline import Outline, skim
 from bot.result import Result
 from bot.resultfile import Stored
 from runners.errors import SetupError
@@ -29,6 +33,7 @@ DATA_BRANCH = "pacebot-data"
 DATA_REF = f"refs/remotes/origin/{DATA_BRANCH}"
 RESULTS, ALERTS, INDEX, DASHBOARD = "results", "alerts", "index.npz", "dashboard"
 NO_COMMIT = "uncommitted"
+WAY_OUT = "Restore it or delete it."
 IGNORE = f"""# Written by Pacebot, so that git does not see its results.
 /.gitignore
 /.*.partial
@@ -37,6 +42,8 @@ IGNORE = f"""# Written by Pacebot, so that git does not see its results.
 /{DASHBOARD}/
 /{RESULTS}/
 """.encode()
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -110,23 +117,54 @@ class Store:
 
     def alerts(self) -> tuple[Alert, ...]:
         """Each alert's latest version that can be read."""
-        return latest(found for _, found in self.read_each(Alert, self.files(ALERTS)) if isinstance(found, Alert))
+        return self.read_alerts()[0]
+
+    def read_alerts(self) -> tuple[tuple[Alert, ...], list[UserError]]:
+        """The same, and the errors on the way. An alert gains a version a night, so old ones are read only at need."""
+        unread: dict[str, dict[int, list[File]]] = defaultdict(lambda: defaultdict(list))
+        for file in self.files(ALERTS):
+            folder, _, filename = file.name.rpartition("/")
+            version = re.match(r"\d+(?=-)", filename)
+            unread[folder if version else file.name][int(version[0]) if version else 0].append(file)
+        alerts, errors = [], []
+        while newest := [file for versions in unread.values() if versions for file in versions.pop(max(versions))]:
+            for file, found in self.read_each(Alert, newest):
+                if isinstance(found, UserError):
+                    errors.append(found)
+                else:
+                    alerts.append(found)
+                    unread.pop(file.name.rpartition("/")[0], None)
+        return latest(alerts), errors
 
     def read_each(self, sort: type[Stored], files: Iterable[File]) -> Iterator[tuple[File, Stored | UserError]]:
         """Each file with its contents, or with the error that names it and says what is wrong."""
+        return self._decode_each(files, lambda _, data, label: resultfile.decode(sort, data, label, WAY_OUT))
+
+    def skim_each(self, files: Iterable[File]) -> Iterator[tuple[File, Outline | Result | UserError]]:
+        """The same for results, but one that still has the hash in its name is not checked field by field."""
+
+        def decode(file: File, data: bytes, label: str) -> Outline | Result:
+            outline = skim(data) if file.name.endswith(_ending(data)) else None
+            return outline or resultfile.decode(Result, data, label, WAY_OUT)
+
+        return self._decode_each(files, decode)
+
+    def _decode_each(
+        self, files: Iterable[File], decode: Callable[[File, bytes, str], T]
+    ) -> Iterator[tuple[File, T | UserError]]:
         with closing(ObjectReader(self.repository, resultfile.MAX_BYTES + 1)) as objects:
             for file in files:
                 label = f"{DATA_BRANCH}:{file.name}" if file.on_branch else str(self.folder / file.name)
                 try:
                     data = objects.read(file.stamp) if file.on_branch else resultfile.read_bytes(Path(label))
-                    yield file, resultfile.decode(sort, data, label, "Restore it or delete it.")
+                    yield file, decode(file, data, label)
                 except OSError as error:
                     yield file, UserError(f"Cannot read {label}: {error.strerror}.")
                 except UserError as error:
                     yield file, error
 
     def _add(self, stem: str, data: bytes) -> str:
-        name = f"{stem}-{hashlib.sha256(data).hexdigest()[:16]}.json"
+        name = stem + _ending(data)
         try:
             self.write(name, data)
         except OSError as error:
@@ -139,6 +177,10 @@ class Store:
         if name.startswith("/") or ".." in name.split("/"):  # names are also read from alerts
             raise UserError(f"{name} would lie outside the store. Delete the alert that names it.")
         return self.folder / name
+
+
+def _ending(data: bytes) -> str:
+    return f"-{hashlib.sha256(data).hexdigest()[:16]}.json"
 
 
 def _is_ours(filename: str) -> bool:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bot.errors import UserError
+from bot.history.outline import Outline
 from bot.history.series import machine_name
 from bot.result import Accuracy, Kind, Result, Revision, Speed, Status
 from bot.store import INDEX, RESULTS, File, Store
@@ -73,7 +74,7 @@ def read_index(store: Store) -> tuple[Index, list[str]]:
     saved = _load(store)
     kept = _only(saved, {file.name: file.stamp for file in files})
     indexed = {run.file for run in kept.runs}
-    index, skipped = _extended(kept, store.read_each(Result, (file for file in files if file.name not in indexed)))
+    index, skipped = _extended(kept, store.skim_each(file for file in files if file.name not in indexed))
     if index.runs != saved.runs:
         with suppress(OSError):
             store.write(INDEX, _encode(index))
@@ -90,14 +91,14 @@ def _only(index: Index, stamps: Mapping[str, str]) -> Index:
     return Index([run for run, kept in zip(index.runs, stays, strict=True) if kept], index.keys, points)
 
 
-def _extended(index: Index, contents: Iterator[tuple[File, Result | UserError]]) -> tuple[Index, list[str]]:
+def _extended(index: Index, contents: Iterator[tuple[File, Outline | Result | UserError]]) -> tuple[Index, list[str]]:
     runs, keys, points = list(index.runs), {key: place for place, key in enumerate(index.keys)}, [index.points]
     skipped = []
     for file, result in contents:
         if isinstance(result, UserError):
             skipped.append(str(result))
         else:
-            quoted = _old_side(result)
+            quoted = _old_side(result) if isinstance(result, Result) else None
             points.append(np.array(list(_points(quoted or result, len(runs), keys)), POINT))
             runs.append(_run(file, quoted or result, quoted is not None))
     return Index(runs, list(keys), np.concatenate(points) if len(points) > 1 else index.points), skipped
@@ -115,7 +116,7 @@ def _old_side(result: Result) -> Result | None:
     return replace(result, head=result.base, base=None, rows=rows)
 
 
-def _run(file: File, result: Result, is_quoted: bool) -> Run:
+def _run(file: File, result: Outline | Result, is_quoted: bool) -> Run:
     def name(revision: Revision | None) -> str:
         if revision is None or revision.dirty:
             return ""
@@ -136,7 +137,7 @@ def _run(file: File, result: Result, is_quoted: bool) -> Run:
     )
 
 
-def _points(result: Result, run: int, keys: dict[Key, int]) -> Iterator[tuple[float | None, ...]]:
+def _points(result: Outline | Result, run: int, keys: dict[Key, int]) -> Iterator[tuple[float | None, ...]]:
     """NumPy turns None into NaN. A key that is new is added to `keys`."""
     for row in result.rows:
         if row.head.status is Status.UNCHANGED:  # not timed, which is no gap in its series

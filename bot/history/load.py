@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from bot.errors import UserError
-from bot.history.alerts import Alert, latest
 from bot.history.index import ACCURACIES, NUMBERS, SPEEDS, Index, Key, Run, read_index
 from bot.history.order import default_tips, first_parents, positions
 from bot.history.series import History, Series
 from bot.result import Row
-from bot.store import ALERTS, Store
+from bot.store import Store
 from runners.git import Repository
 
 
@@ -34,12 +32,9 @@ def load_history(store: Store, repository: Repository | None, tips: Sequence[str
     ranks = ranks[index.points["run"]]
     points = index.points.take(np.argsort(ranks, kind="stable")[np.count_nonzero(ranks < 0) :])
     series = _series(_quoted_once(points, index), runs, index.keys)
-    alerts = [found for _, found in store.read_each(Alert, store.files(ALERTS))]
+    alerts, errors = store.read_alerts()
     return History(
-        tuple(sorted(series, key=lambda one: (one.row, one.target))),
-        latest(found for found in alerts if isinstance(found, Alert)),
-        commits,
-        (*skipped, *(str(found) for found in alerts if isinstance(found, UserError))),
+        tuple(sorted(series, key=lambda one: (one.row, one.target))), alerts, commits, (*skipped, *map(str, errors))
     )
 
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bot import resultfile
 from bot.history import index
 from bot.history.load import load_history
+from bot.history.outline import Outline
 from bot.result import Gate, Kind, Machine, PlannedRow, Revision, Row, Speed, Trigger
 from bot.store import INDEX, Store
 from runners.git import Repository
+from tests import samples
 from tests.histories import BROKEN, alert, day, fill, make_commits, run_of, runs, timed_row, unknown_commits
 from tests.samples import BASE, HEAD
 
@@ -137,11 +138,46 @@ def test_damaged_and_newer_files_are_named_every_time(tmp_path):
         assert (len(history.series[0].points), history.alerts) == (1, ())
 
 
+def test_an_alerts_old_versions_are_read_only_if_the_newer_are_damaged(tmp_path):
+    store = Store(tmp_path)
+    paths = {number: tmp_path / store.save_alert(alert("a", BASE, HEAD, version=number)) for number in (1, 2, 9, 10)}
+    paths[1].write_text("")
+    history = load_history(store, None)
+    assert ([each.version for each in history.alerts], history.skipped) == ([10], ())
+    paths[10].write_text("")
+    history = load_history(store, None)
+    assert [each.version for each in history.alerts] == [9]
+    assert [message.split()[0] for message in history.skipped] == [str(paths[10])]
+
+
+def test_damage_among_the_samples_is_named_although_the_history_does_not_use_them(tmp_path):
+    store = fill(tmp_path, runs({"a": [100]}))
+    path = tmp_path / store.names()[0]
+    path.write_text(path.read_text().replace('"pairs": [', '"pairs": [0, '))
+    (message,) = load_history(store, None).skipped
+    assert "rows.0.pairs.0" in message
+
+
+def test_a_file_that_was_saved_again_gives_the_same_history(tmp_path):
+    store = fill(tmp_path, [*runs({"a": [100, 90, BROKEN]}), replace(samples.everything(), time=day(9))])
+    assert all(isinstance(found, Outline) for _, found in store.skim_each(store.files("results")))
+    skimmed = load_history(store, None)
+    for path in (tmp_path / name for name in store.names()):
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=2), "utf-8-sig", newline="\r\n")
+    for one, other in zip(skimmed.series, load_history(store, None).series, strict=True):
+        assert one.points.equals(other.points)
+        assert vars(one) | {"points": None} == vars(other) | {"points": None}
+
+
 @pytest.fixture
 def parsed(monkeypatch):
     """The files that have been parsed."""
-    labels, decode = [], resultfile.decode
-    monkeypatch.setattr(resultfile, "decode", lambda *given: labels.append(given[2]) or decode(*given))
+    labels, skim_each = [], Store.skim_each
+
+    def spy(store, files):
+        return skim_each(store, (labels.append(str(store.folder / file.name)) or file for file in files))
+
+    monkeypatch.setattr(Store, "skim_each", spy)
     return labels
 
 
