@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,14 +23,22 @@ def block(page: str, heading: str, language: str = "sh") -> str:
 
 
 def install_wheel(folder: Path) -> Path:
-    """Build this tree's wheel and install it in an environment of its own. Returns the folder of its programs."""
+    """Build this tree's wheel and install it in an environment of its own. Returns the folder of its programs.
+
+    An environment from an earlier run keeps its dependencies, but never its Pacebot.
+    """
     programs = folder / "environment/bin"
-    if not (programs / "pacebot").exists():
+    if not (programs / "pip").exists():
         subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-        pip = [programs / "pip", "--quiet"]
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder / "wheel", ROOT], check=True, env=_clean())
-        wheels = list(folder.glob("wheel/*.whl"))
-        subprocess.run([*pip, "install", "--constraint", ROOT / "constraints.txt", *wheels], check=True, env=_clean())
+
+    def pip(*arguments: str | Path) -> None:
+        subprocess.run([programs / "pip", "--quiet", *arguments], check=True, env=_clean())
+
+    with tempfile.TemporaryDirectory() as wheels:
+        pip("wheel", "--no-deps", "--wheel-dir", wheels, ROOT)
+        (wheel,) = Path(wheels).iterdir()
+        pip("uninstall", "--yes", "pacebot")
+        pip("install", "--constraint", ROOT / "constraints.txt", wheel)
     return programs
 
 

@@ -61,10 +61,13 @@ def main() -> None:
         reader = Reader(folder / "releases", install_wheel(folder))
         if not reader.repository:
             make_history(reader)
-        for base, head in (("old", "new"), ("new", "quantised")):
+        for base, head, differs in (("old", "new", "runtime"), ("new", "quantised", "model_sha256")):
             run = reader.compare(f"pacebot compare {base} {head} --budget {options.budget}")
             print(f"{base} to {head}: {run}; outputs moved by {run.row['accuracy_error']}")
             print((reader.home / "comment.md").read_text(), flush=True)
+            row = run.row
+            if row["base"][differs] == row["head"][differs] or None in (row["rate_interval"], row["accuracy_error"]):
+                raise SystemExit(f"{base} to {head} should give another {differs}, a change of rate and an error")
 
 
 if __name__ == "__main__":

@@ -35,6 +35,9 @@ class PreparedCommand:
 def make_command(bench: Bench, plan: RowPlan, side: str, model: Model | None, artifact: Path) -> CommandJob:
     tree, definition, threads = bench.workspace.trees[side], plan.definitions[side], bench.options.threads
     subject, batch = tree.subject, definition.batch or 1
+    if definition.table.zoo and model and definition.precision != model.precision and not definition.table.args:
+        cause = f"the zoo's file is in {model.precision}, and no `args` tell the command to use {definition.precision}"
+        raise WorkerError(cause, side=side, kind="unsupported")
     values = side_values(bench.workspace, side, tree.side.checkout)
     values |= {"model": str(model.path) if model else "", "artifact": str(artifact)}
     values |= {"batch": str(batch), "threads": str(threads)}

@@ -10,6 +10,7 @@ from pathlib import Path
 from string import Template
 
 from bot.progress import Progress
+from bot.settings import FILE_NAME
 from bot.workspace import BASE, HEAD, Tree, Workspace
 from runners import placeholders, worker
 from runners.builds import find_build, trim_builds
@@ -56,7 +57,7 @@ def _built(workspace: Workspace, tree: Tree, progress: Progress, in_use: ExitSta
     side, subject, files = tree.side.name, tree.subject, tree.side.checkout
     texts = [*subject.setup, *subject.wrapper, *subject.env.values()]
     recipe = [subject.setup, subject.wrapper, subject.env, side if "side" in placeholders.names_in(*texts) else None]
-    build = find_build(side_values(workspace, side, files)["commit"], recipe, files)
+    build = find_build(side_values(workspace, side, files)["commit"], recipe, files, FILE_NAME)
     in_use.enter_context(build.in_use())
     with build.alone():
         if build.is_finished:

@@ -104,10 +104,13 @@ class Build:
             shutil.rmtree(self.checkout)
 
 
-def find_build(commit: str, recipe: object, files: Path) -> Build:
-    """The files count besides their commit: they may have edits, or hold pointers where Git LFS has since run."""
+def find_build(commit: str, recipe: object, files: Path, settings: str) -> Build:
+    """The files count besides their commit: they may have edits, or hold pointers where Git LFS has since run.
+
+    Of the file named `settings` only the recipe counts, so that trying out a row does not cost a build.
+    """
     digest = hashlib.sha256(json.dumps([commit, recipe, platform.machine()], sort_keys=True).encode())
-    for path in sorted(_files(files)):
+    for path in sorted(set(_files(files)) - {files / settings}):
         if path.is_symlink():
             content = f"link to {path.readlink()}"
         else:

@@ -51,8 +51,11 @@ class CommandJob:
     def run(self, cores: Sequence[int]) -> tuple[Reader, Reading]:
         with self._start(self.command, cores) as process:
             lifetime = process.run_to_success("command")
-            output = process.output()
-            reader = self.reader or Reader(RateSource.MIGRAPHX if _is_driver(self.command) else rates.detect(output))
+            output = rates.as_plain_text(process.output())
+            is_perf = _is_driver(self.command) and "perf" in self.command
+            reader = self.reader or Reader(RateSource.MIGRAPHX if is_perf else rates.detect(output))
+            if reader.source is RateSource.PROCESS and _is_driver(self.command):
+                _require_accepted(process, output)
             try:
                 return reader, reader.read(output, lifetime, self.batch)
             except ValueError as error:
@@ -62,10 +65,11 @@ class CommandJob:
         """A WorkerError means that the check could not be made."""
         with self._start(self.verify) as process:
             process.run_to_end("verify")
-            status, output = process.tree.root.returncode, process.output()
-            by_driver = _is_driver(self.verify) or self.reader == Reader(RateSource.MIGRAPHX)
-            if by_driver and (found := rates.driver_failure(output)):
-                return Objection(*found)
+            status, output = process.tree.root.returncode, rates.as_plain_text(process.output())
+            if _is_driver(self.verify) or rates.is_from_driver(output) or self.reader == Reader(RateSource.MIGRAPHX):
+                _require_accepted(process, output)
+                if found := rates.driver_failure(output):
+                    return Objection(*found)
             if not 0 <= status < NOT_STARTED:
                 raise process.ending(status)
         last_line = output.rpartition("\n")[2][-LONGEST_OBJECTION:]
@@ -90,6 +94,11 @@ def time_commands(jobs: Sequence[CommandJob], cores: Sequence[int]) -> dict[str,
 
 def _is_driver(command: Sequence[str]) -> bool:
     return any(Path(word).name == DRIVER for word in command)
+
+
+def _require_accepted(process: Process, output: str) -> None:
+    if rates.driver_refused(output):
+        raise process.failure("The driver refused its arguments, so it ran nothing.")
 
 
 def _only_this_gpu(device: Device) -> dict[str, str]:

@@ -32,7 +32,8 @@ class Models:
             row = ROWS[source["zoo"]]
             path, shapes = row.model(cache_root() / "zoo"), row.input_shapes(source["batch"])
             size = sum(file.stat().st_size for file in path.parent.glob("model.*"))
-            return {"path": str(path), "digest": row.definition, "size": size, "input_shapes": shapes}
+            facts = {"digest": row.definition, "precision": "fp16" if row.recipe.dtype == "float16" else "fp32"}
+            return {"path": str(path), "size": size, "input_shapes": shapes} | facts
         path = Path(source["path"])
         if source["inputs"]:
             refuse_pointer(Path(source["inputs"]))

@@ -32,7 +32,7 @@ class Model:
     digest: str  # of the file and its external data; for a zoo row, its definition
     size: int
     input_shapes: dict[str, tuple[int, ...]]
-    precision: str = "fp32"  # that a user's file is stored in
+    precision: str = "fp32"  # that the file is stored in
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,7 @@ class ModelWorker:
     def inspect(self, source: ModelSource) -> Model:
         found = self._worker.call("inspect", source=vars(source))
         shapes = {name: tuple(shape) for name, shape in found["input_shapes"].items()}
-        return Model(
-            source, Path(found["path"]), found["digest"], found["size"], shapes, found.get("precision", "fp32")
-        )
+        return Model(source, Path(found["path"]), found["digest"], found["size"], shapes, found["precision"])
 
     def feeds(self, model: Model, precision: str, with_reference: bool, sets: int = 1) -> Feeds:
         """Seeded inputs: as many sets as the reference's outputs need for pooling, or else `sets`."""

@@ -14,11 +14,13 @@ PER_SECOND = "/s"
 _JSON_START = re.compile(rf'\{{\s*"{JSON_KEY}"\s*:')
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+\.\d+")
 # `perf` has printed "Rate: 2866.1/sec" and then "Rate: 2866.1 inferences/sec". It counts the batch since it names it.
-_DRIVER_RATE = re.compile(r"^(?:Batch size: (\d{1,9})\s+)?Rate: (\S+?)(?: inferences)?/sec\r?$", re.M)
+_DRIVER_RATE = re.compile(r"^(?:Batch size: (\d{1,9})\s+)?Rate: (\S+?)(?: inferences)?/sec$", re.M)
 # "gpu::gemm: 0.28ms, 69%", and later "gpu::gemm: 8.7ms / 73 = 0.12ms, 64%".
-_DRIVER_OPERATOR = re.compile(r"^(.+?): (\d[\d.e+-]*)ms(?: / \d+ = \S+ms)?, \S+%\r?$", re.M)
+_DRIVER_OPERATOR = re.compile(r"^(.+?): (\d[\d.e+-]*)ms(?: / \d+ = \S+ms)?, \S+%$", re.M)
 _DRIVER_VERSION = re.compile(r"MIGraphX Version: (\S+)")
 _DRIVER_FAILURE = re.compile(r"\b(FAILED: |RMS Error: |Shape mismatch )(.*)")
+_DRIVER_USAGE = re.compile(r"^error: .*\n(?:.*\n){0,9}?(?:USAGE|Available commands):", re.M)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class RateSource(StrEnum):
@@ -54,10 +56,24 @@ class Reader:
         return Reading(lifetime)
 
 
+def as_plain_text(output: str) -> str:
+    """Without a terminal's colours, line ends and padding, as from a progress bar or `docker run --tty`."""
+    return "\n".join(line.rstrip() for line in _COLOUR.sub("", output).splitlines()).strip()
+
+
 def detect(output: str) -> RateSource:
     if _JSON_START.search(output):
         return RateSource.JSON
     return RateSource.MIGRAPHX if _DRIVER_RATE.search(output) else RateSource.PROCESS
+
+
+def is_from_driver(output: str) -> bool:
+    return bool(_DRIVER_VERSION.search(output))
+
+
+def driver_refused(output: str) -> bool:
+    """It answers a bad argument with its usage, does nothing, and exits with 0."""
+    return bool(_DRIVER_USAGE.search(output))
 
 
 def driver_failure(output: str) -> tuple[str, float] | None:
@@ -103,7 +119,7 @@ def _from_driver(output: str) -> Reading:
 
 
 def _matched_number(pattern: str, output: str) -> str:
-    if not (matches := list(re.finditer(pattern, output.replace("\r\n", "\n"), re.M))):
+    if not (matches := list(re.finditer(pattern, output, re.M))):
         raise ValueError(f"It printed nothing that matches `pattern`, {pattern!r}")
     last = matches[-1]
     text, (start, end) = last.string, last.span(1)

@@ -26,6 +26,12 @@ Rate: {rate} inferences/sec
 Total time: {total}ms (Min: 7.9ms, Max: 8.2ms, Mean: 8ms, Median: 8ms)
 """
 WRONG = "FAILED: net.onnx\nRMS Error: {error}\nMax diff: 0.5\nMismatch at 3: 1 != 1.5\n"
+REFUSED = """error: Found argument '--fp61' which wasn't expected, or isn't valid in this context
+       Did you mean --fp16?
+
+USAGE:
+    migraphx-driver verify --fp16
+"""
 CRASH = "terminate called after throwing an instance of 'std::runtime_error'"
 
 # The stand-in's "compiler" is two numbers in its checkout: the convolutions' milliseconds, and the error.
@@ -37,9 +43,12 @@ if action == "compile":
     open(path).close()
     open(flags[flags.index("--output") + 1], "w").write(conv)
     open(os.environ["COMPILED"], "a").write(" ".join(flags) + "\\n")
+elif action == "verify" and error == "refused":
+    print({REFUSED!r})
 elif action == "verify":
     print({WRONG!r}.format(error=error) if float(error) else "MIGraphX verification passed successfully.")
 elif conv == "crash":
+    print(*flags)
     print({CRASH!r}, flush=True)
     os.abort()
 else:

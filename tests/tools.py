@@ -16,6 +16,7 @@ from filelock import FileLock
 VERSIONS = {
     "act": "0.2.87",
     "actionlint": "1.7.12",
+    "ccache": "4",
     "git-lfs": "3.7",
     "gitea": "1.25",
     "hip-runtime-amd": "6.3",

@@ -51,16 +51,18 @@ class Program:
         self.runtime = f"MIGraphX {migraphx.__version__}"
 
     def bind(self, inputs):
-        """Without offload_copy, the outputs' buffers are parameters too."""
+        """Without offload_copy, the outputs' buffers are parameters too.
+
+        An argument made from an array, and a run's results, only point at memory. So its owners are kept.
+        """
+        arrays = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
         parameters = {
-            name: migraphx.to_gpu(migraphx.argument(np.ascontiguousarray(inputs[name])))
-            if name in inputs
-            else migraphx.allocate_gpu(shape)
+            name: migraphx.to_gpu(migraphx.argument(arrays[name])) if name in arrays else migraphx.allocate_gpu(shape)
             for name, shape in self.program.get_parameter_shapes().items()
         }
 
         def step():
-            self.results = self.program.run(parameters)
+            self.results, self.buffers = self.program.run(parameters), parameters
             migraphx.gpu_sync()
 
         return step

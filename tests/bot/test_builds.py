@@ -9,6 +9,7 @@ from bot import report
 from bot.result import Speed, Status, Verdict
 from runners import builds
 from runners.caches import cache_root
+from tests import tools
 from tests.project import SUBJECT, adapter, is_alive, rows, says
 
 
@@ -39,6 +40,25 @@ def test_an_edit_is_built_afresh(project, made, edit):
     settings = (project.root / "pacebot.toml").read_text().replace("sh make.sh", "sed s/1/4/ source > built")
     project.write({edit: says(4) if edit == "source" else settings})
     assert project.compare().rows[0].rate_change == pytest.approx(-0.75)
+
+
+def test_trying_out_a_row_costs_no_build(project, made):
+    project.write({"pacebot.toml": (project.root / "pacebot.toml").read_text() + rows("three")})
+    assert (project.compare().rows[2].rate_head, len(made())) == (1, 1)
+
+
+def test_ccache_carries_over_from_one_commit_to_the_next(project, tmp_path):
+    """With absolute paths and debugging information, as CMake builds."""
+    subject = f"""[subject]
+setup = ['{tools.program("ccache")}', 'cc', '-g', '-I{{checkout}}', '-c', '{{checkout}}/a.c']
+env = {{ CCACHE_DIR = '{tmp_path}/ccache', CCACHE_STATSLOG = '{tmp_path}/log' }}
+command = ['true']
+"""
+    project.commit({"pacebot.toml": subject + rows("one"), "a.c": "const char *name = __FILE__;"})
+    project.commit({"NOTES": ""})
+    assert project.compare(pairs=0).unbuilt == ()
+    first, second = (tmp_path / "log").read_text().split("# ")[1:]
+    assert ("cache_hit" in first, "cache_hit" in second) == (False, True)
 
 
 def test_a_setup_that_names_its_side_builds_both(project):

@@ -7,6 +7,7 @@ import pytest
 
 from bot import report, resultfile
 from bot.result import Accuracy, Speed, Status, Verdict
+from tests import driver_output
 from tests.project import rows, says
 
 COMMAND = "[subject]\ncommand = ['sh', 'bench.sh']\n"
@@ -108,6 +109,28 @@ def test_verify(project, base, head, accuracy, verdict):
     result = project.compare(pairs=None)
     assert (result.rows[0].accuracy, result.verdict, result.rows[0].accuracy_error) == (accuracy, verdict, None)
     assert ("says `exit status 1: off by one`" in report.markdown(result)) == (accuracy is Accuracy.FAILED)
+
+
+def test_the_drivers_verify_is_read_whatever_the_driver_is_called(project):
+    said = "Running [ MIGraphX Version: 9.1.0. ]: bin/driver verify\n" + driver_output.WRONG.format(error=0.1)
+    start(project, subject="verify = ['cat', 'said']", said="")
+    project.commit({"said": said})
+    assert project.compare().rows[0].accuracy is Accuracy.FAILED
+
+
+@pytest.mark.parametrize(("said", "status"), [("Compiling ...", Status.RAN), (driver_output.REFUSED, Status.ERROR)])
+def test_the_drivers_other_commands_are_timed_whole(project, said, status):
+    settings = "[subject]\ncommand = ['sh', 'migraphx-driver', 'compile']\n" + rows("tiny")
+    project.commit({"pacebot.toml": settings, "migraphx-driver": "cat said", "said": said})
+    assert project.compare("HEAD").rows[0].head.status is status
+
+
+def test_a_zoo_row_is_not_run_under_a_precision_that_the_command_was_not_told(project):
+    half = "zoo = 'agentmodel'\nprecision = 'fp16'\n"
+    runnable = rows("told", keys=half + "args = ['--fp16']") + rows("stored", keys="zoo = 'onnx-taau-downsample'")
+    start(project, tables=rows("untold", keys=half) + runnable)
+    statuses = [row.head.status for row in project.compare("HEAD", pairs=0).rows]
+    assert statuses == [Status.UNSUPPORTED, Status.RAN, Status.RAN]
 
 
 def test_a_change_cannot_drop_the_gates_verify(project):

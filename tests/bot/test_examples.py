@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("project")  # for caches and git settings o
 
 # What the adapter uses of MIGraphX's Python module, with the documented signatures. It runs on onnxruntime.
 MODULE = """
-import os, pickle
+import os, pickle, weakref
 import numpy as np, onnxruntime
 __version__ = "stand-in"
 class OnGpu:
@@ -31,7 +31,7 @@ class Program:
     def run(self, params):
         inputs, output = {name: params[name].array for name in self.shapes}, params["main:#output_0"]
         (output.array[:],) = onnxruntime.InferenceSession(self.model).run(None, inputs)
-        return [output]
+        return [weakref.proxy(output)]  # a result does not own its buffer
 def parse_onnx(filename, default_dim_value=1, map_input_dims={}): return Program(filename, map_input_dims)
 def save(p, filename, format="msgpack"): open(filename, "wb").write(pickle.dumps(p))
 def load(filename, format="msgpack"): return pickle.load(open(filename, "rb"))
@@ -89,13 +89,21 @@ def test_the_driver_compiles_once_a_side_and_its_summary_explains_a_red_row(clon
     assert [line.partition(" --output")[0] for line in compiled] == ["--batch 64 --fp16 --binary"] * 2
 
 
+def test_the_drivers_perf_is_told_how_to_fill_its_inputs(clone):
+    adopt(clone, "migraphx-driver")
+    settings = (clone.root / "pacebot.toml").read_text().replace('"--fp16"', '"--fill1", "ids"')
+    clone.commit({"pacebot.toml": settings, "compiler.txt": "crash 0"})
+    assert "--migraphx --batch 64 --fill1 ids" in clone.compare("HEAD", rows=("resnet50_fp16",)).rows[0].head.message
+
+
 @pytest.mark.parametrize(
     ("base", "head", "accuracy", "said"),
     [
         ("6 0", "6 0.1", Accuracy.FAILED, "RMS Error: 0.1"),
         ("6 0.1", "6 0.11", Accuracy.KNOWN_FAILURE, "the base fails too"),
         ("6 0.1", "6 0.3", Accuracy.FAILED, "RMS Error: 0.3"),
-        ("6 0", "crash 0", Accuracy.ERROR, f"Killed by signal 6 (Aborted) in command.\n{driver_output.CRASH}"),
+        ("6 0", "6 refused", Accuracy.ERROR, "The driver refused its arguments"),
+        ("6 0", "crash 0", Accuracy.ERROR, f"(Aborted) in command.\n--migraphx --batch 64\n{driver_output.CRASH}"),
     ],
 )
 def test_the_drivers_failures(clone, base, head, accuracy, said):

@@ -2,17 +2,18 @@ import math
 
 import pytest
 
-from runners.rates import RateSource, Reader, detect, driver_failure
+from runners.rates import RateSource, Reader, as_plain_text, detect, driver_failure
 from tests.driver_output import CRASH, NEW, OLD, WRONG
 
 EIGHT_MS = NEW.format(conv=6, batch=4, rate=500, total=8)
 
 
 def read(output, batch=1):
+    output = as_plain_text(output)
     return Reader(detect(output)).read(output, 3.0, batch)
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "  \n", "\x1b[0m\n\x1b[1;32m"])
 def test_the_drivers_old_format(ending):
     reading = read(OLD.replace("\n", ending))
     assert (reading.seconds, reading.batch) == (0.002, None)
