@@ -25,11 +25,11 @@ def unknown_commits(count):
     return [hashlib.sha1(str(number).encode()).hexdigest() for number in range(count)]
 
 
-def make_commits(root, count, branch="main", when=day):
+def make_commits(root, count, branch="main", when=day, title="Change {}".format):
     """`count` real commits, titled "Change 0" and so on, on a branch that is new in the repository at `root`."""
     script = "".join(
         f"commit refs/heads/{branch}\ncommitter test <test> {when(number).timestamp():.0f} +0000\n"
-        f"data <<END\nChange {number}\nEND\n"
+        f"data <<END\n{title(number)}\nEND\n"
         for number in range(count)
     )
     subprocess.run(["git", "fast-import", "--quiet"], input=script.encode(), cwd=root, check=True)

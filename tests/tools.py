@@ -42,6 +42,23 @@ def hip_headers():
     return _once(f"hip-headers-{DEBIAN}", lambda folder: _unpack_deb("libamdhip64-dev", folder)) / "usr/include"
 
 
+def chromium():
+    """The path of the one on PATH. conda-forge has none, so if it is missing, root installs the system's package."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / "chromium.lock"):
+        if not _browser() and shutil.which("apt-get") and os.geteuid() == 0:
+            quietly = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            for words in (["update"], ["install", "--no-install-recommends", "chromium"]):
+                subprocess.run(["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300", *words], env=quietly, check=True)
+    if not (path := _browser()):
+        raise RuntimeError("The dashboard's tests need Chromium on PATH. On Debian: sudo apt-get install chromium")
+    return path
+
+
+def _browser():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
 @cache
 def github_api():
     """GitHub's OpenAPI description, from npm's @octokit/openapi."""

@@ -67,10 +67,19 @@ class Chart:
         return (self.series.points["speed"] == Speed.ERROR).to_numpy() & ~np.isfinite(self.trend.level)
 
     @cached_property
+    def is_judged(self) -> NDArray[np.bool_]:
+        """The points that changes are found in. Among paired ones, a plain rate says more of its runner than the code."""
+        judged = np.zeros(len(self.x), bool)
+        judged[self.trend.evidence.places] = True
+        return judged
+
+    @cached_property
     def latest(self) -> int | None:
-        """The last point that has a rate or is broken."""
-        places = np.flatnonzero(self.is_broken | np.isfinite(self.trend.level))
-        return int(places[-1]) if len(places) else None
+        """The point that says how the row stands: the last that is judged, or the very last if that is broken."""
+        ran = np.flatnonzero(self.is_broken | np.isfinite(self.trend.level))
+        if not len(ran):
+            return None
+        return int(ran[-1] if self.is_broken[ran[-1]] else self.trend.evidence.places[-1])
 
     @cached_property
     def last_check(self) -> int | None:
@@ -126,8 +135,10 @@ def breakage(chart: Chart, store: Store) -> tuple[int, list[str]] | None:
     if not chart.is_broken.any():
         return None
     place, series = int(np.flatnonzero(chart.is_broken)[-1]), chart.series
-    rows = store.read(series.points["file"].iloc[place]).rows
-    message = next(row.head.message for row in rows if (row.name, row.target) == (series.row, series.target))
+    result = store.read(series.points["file"].iloc[place])
+    row = next(row for row in result.rows if (row.name, row.target) == (series.row, series.target))
+    is_quoted = result.kind is Kind.IMPORTED and result.base  # the history has a pull request's old side
+    message = (row.base if is_quoted else row.head).message
     return (place, log_excerpt(message).splitlines()) if message else None
 
 

@@ -38,7 +38,8 @@ def commit_list(commits: Index, facts: Mapping[str, CommitFacts]) -> list[tuple[
 def points(chart: Chart, commits: Index) -> dict[str, Any]:
     """Columns with an entry for each point. Those under `words` are a list of words, and each point's place in it."""
     table, trend = chart.series.points, chart.trend
-    rates = {"level": trend.level, "low": trend.low, "high": trend.high, "rate": table["rate"]}
+    low, high = (np.where(chart.is_judged, bound, np.nan) for bound in (trend.low, trend.high))
+    rates = {"level": trend.level, "low": low, "high": high, "rate": table["rate"]}
     words = {
         "method": chart.methods,
         "speed": np.where(chart.is_broken, "broken", table["speed"].to_numpy(str)),
@@ -53,6 +54,7 @@ def points(chart: Chart, commits: Index) -> dict[str, Any]:
         **{name: _rounded(table[name], 3) for name in ("error", "tolerance")},
         "change": _listed(table["change"].to_numpy(float).round(4)),
         "words": {name: [each.tolist() for each in reversed(factorize(column))] for name, column in words.items()},
+        "latest": chart.latest,
         "threshold": chart.series.threshold,
         "events": [
             {"move": event.move, "before": event.before, "after": event.after, "change": event.change}

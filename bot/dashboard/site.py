@@ -29,6 +29,7 @@ def write_site(history: History, store: Store, forge: str | None, folder: Folder
     """Returns the page's path. `forge` is the address of the repository's web pages."""
     charts = charts_of(history)
     news = news_of(charts, history.alerts)
+    charts.sort(key=lambda chart: not chart.is_current)
     charts = list(dict.fromkeys([*news.open_charts, *news.unconfirmed_charts, *charts]))  # trouble first
     checked = [chart for chart in charts if chart.last_check is not None]
     commits = data.all_commits(charts)
@@ -45,6 +46,7 @@ def write_site(history: History, store: Store, forge: str | None, folder: Folder
         .get_template("index.html.j2")
         .render(
             history=history,
+            skipped=[each.replace(f"{store.folder}/", "") for each in history.skipped],  # the site is published
             stale_after=STALE_AFTER,
             parents={child: parent for parent, child in pairwise(history.commits)},
             breakages={chart.id: breakage(chart, store) for chart in charts},
@@ -52,7 +54,7 @@ def write_site(history: History, store: Store, forge: str | None, folder: Folder
             news=news,
             charts=charts,
             checked=checked,
-            last_run=last_run(history.series) if charts else None,
+            last_runs={chart.id: last_run([chart.series]) for chart in charts},
             assets={name: folder.add_asset(name, text) for name, text in assets.items()},
             points={chart.id: folder.add_asset("row.js", data.script(data.points(chart, commits))) for chart in charts},
         )

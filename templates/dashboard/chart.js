@@ -44,12 +44,12 @@ class Chart {
       await this.figure.draw(marks, colour, style.fontFamily);
       this.marks = marks;
     }
-    this.select(this.places.includes(this.selected) ? this.selected : this.places.at(-1));
+    this.select([this.chosen, this.points.latest].find((at) => this.places.includes(at)) ?? this.places.at(-1));
   }
 
   grab(event) {
     if (event.button !== 0) return;
-    this.select(this.nearest(event));
+    this.select((this.chosen = this.nearest(event)));
     if (event.pointerType !== "mouse") return; // a finger scrolls the page
     this.grabbed = event.offsetX;
     this.plot.setPointerCapture(event.pointerId);
@@ -93,7 +93,7 @@ class Chart {
     }[event.key];
     if (!next) return;
     event.preventDefault();
-    this.select(next() ?? this.selected);
+    this.select((this.chosen = next() ?? this.selected));
   }
 
   /** Change points, alerts, and the first of each run of broken or wrong results. */

@@ -1,6 +1,6 @@
 // The accuracy grid: a column for each day that has results, or for several days where they do not fit.
 
-const CELL_PIXELS = 26;
+const CELL_PIXELS = { least: 18, most: 44, between: 2 };
 
 class Grid {
   constructor(table) {
@@ -18,9 +18,10 @@ class Grid {
     const within = [...days.keys()].filter((at) => (days[at] + 1) * DAY > (start ?? -Infinity) && days[at] * DAY <= (end ?? Infinity));
     const head = this.card.tHead.rows[0];
     const room = this.card.parentElement.clientWidth - head.firstElementChild.offsetWidth - getComputedStyle(head).getPropertyValue("--last-width");
-    const size = Math.ceil(within.length / Math.max(Math.floor(room / CELL_PIXELS) - 1, 1));
+    const size = Math.ceil(within.length / Math.max(Math.floor(room / CELL_PIXELS.least), 1));
     const columns = [];
     for (let last = within.length; last > 0; last -= size) columns.unshift(within.slice(Math.max(last - size, 0), last));
+    this.card.style.setProperty("--day-width", `${Math.min(Math.floor(room / columns.length), CELL_PIXELS.most) - CELL_PIXELS.between}px`);
     const titles = columns.map((some) => [...new Set([some[0], some.at(-1)])].map((at) => dayText(days[at] * DAY)).join(" to "));
     const fill = (row, cells) => row.replaceChildren(row.firstElementChild, ...cells, row.lastElementChild);
 

@@ -1,6 +1,10 @@
 // What a chart shows of a row's points in some stretch of time: its ranges, and a table for each kind of mark.
 
-const MARKERS = { paired: "circle", unpaired: "circle", imported: "diamond" };
+const MARKERS = {
+  paired: { marker: "circle", size: 4 },
+  unpaired: { marker: "circle", size: 6 },
+  imported: { marker: "diamond", size: 10 },
+};
 const MARK_PIXELS = 12;
 const LABEL_PIXELS = 72;
 const TOP = 0.9; // of the plot's height; the labels of change points are above
@@ -27,8 +31,10 @@ function rateRange({ level, low, high, threshold }, rated, hasWrong) {
   const [least, most] = [level[lowest(rated, level)], level[highest(rated, level)]];
   const middle = (least + most) / 2;
   const reach = middle * Math.min(Math.max(1.5 * threshold, 0.01), 0.5);
-  const bottom = Math.min(Math.max(low[lowest(rated, low)] ?? least, least * 0.8), middle - reach);
-  const top = Math.max(Math.min(high[highest(rated, high)] ?? most, most * 1.25), middle + reach);
+  const floor = rated.reduce((bound, at) => Math.min(bound, low[at] ?? bound), least);
+  const ceiling = rated.reduce((bound, at) => Math.max(bound, high[at] ?? bound), most);
+  const bottom = Math.min(Math.max(floor, least * 0.8), middle - reach);
+  const top = Math.max(Math.min(ceiling, most * 1.25), middle + reach);
   return [Math.max(bottom - (top - bottom) * (hasWrong ? 0.2 : 0.08), 0), top + (top - bottom) * 0.18];
 }
 
@@ -48,7 +54,7 @@ function marksOf(points, places, filters, pixels, colour) {
   const { x, level, low, high, method } = points;
   const rated = places.filter((at) => level[at] !== null);
   const times = timeRange(points, places, filters);
-  const few = (test) => stretches(places.filter((at) => test(points, at)), x, times, pixels / MARK_PIXELS).map((some) => some[0]);
+  const few = (test) => stretches(places.filter((at) => test(points, at)), x, times, pixels / MARK_PIXELS).map((some) => some.at(-1));
   const [broken, wrong] = [few(isBroken), few(isWrong)];
   const rates = rateRange(points, rated, wrong.length > 0);
   const height = (share) => rates[0] + share * (rates[1] - rates[0]);
@@ -66,17 +72,17 @@ function marksOf(points, places, filters, pixels, colour) {
 
   const dots = [];
   const bars = [];
-  for (const [name, marker] of Object.entries(MARKERS)) {
+  for (const [name, { marker, size }] of Object.entries(MARKERS)) {
     const own = rated.filter((at) => method[at] === name);
     const isOnLine = (name === "paired") === isPaired;
-    const isCrowded = own.length > pixels / 5;
+    const isCrowded = own.length > pixels / MARK_PIXELS;
     const color = colour(name === "paired" ? "paired" : "plain");
-    const look = { marker, color, fill: name === "paired" ? color : colour("surface"), size: { paired: 3.5, unpaired: 6, imported: 10 }[name] };
-    for (const at of isOnLine && isCrowded ? own.filter((each) => kept.has(each)) : thin(own, points, times, pixels / MARK_PIXELS, kept)) {
-      dots.push({ at, x: x[at], y: level[at], ...look });
-      const hasNoBand = isOnLine ? x[joined[0]] === x[joined.at(-1)] : !isCrowded;
-      if (hasNoBand) bars.push({ x: x[at], y0: low[at] ?? level[at], y1: high[at] ?? level[at], color });
-    }
+    const look = { marker, size, color, fill: name === "paired" ? color : colour("surface") };
+    const faint = { marker, size: 3, color: null, fill: colour("faint") }; // so that a cloud does not hide the line
+    const shown = !isCrowded ? own : isOnLine ? own.filter((at) => kept.has(at)) : cloud(own, points, [times, rates], [pixels / 4, 40]);
+    for (const at of shown) dots.push({ at, x: x[at], y: level[at], ...(isCrowded && !isOnLine ? faint : look) });
+    const hasNoBand = isOnLine ? x[joined[0]] === x[joined.at(-1)] : !isCrowded;
+    if (hasNoBand) bars.push(...shown.map((at) => ({ x: x[at], y0: low[at] ?? level[at], y1: high[at] ?? level[at], color })));
   }
 
   const fault = (text, share) => (at) => ({ at, x: x[at], y: height(share), text, color: colour("bad") });

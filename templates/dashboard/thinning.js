@@ -24,6 +24,12 @@ function thin(places, points, range, count, kept) {
   return places.filter((at) => chosen.has(at) || kept.has(at));
 }
 
+/** One point for each cell of a grid over the plot that has any. */
+function cloud(places, { x, level }, [times, rates], [columns, rows]) {
+  const cell = (value, [start, end], count) => Math.floor(((value - start) / (end - start)) * count);
+  return [...new Map(places.map((at) => [cell(x[at], times, columns) * rows + cell(level[at], rates, rows), at])).values()];
+}
+
 /** The corners of a band that holds the interval of every point. */
 function envelope(places, { x, low, high }, range, count) {
   const bounded = places.filter((at) => low[at] !== null && high[at] !== null);

@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from bot.history.alerts import Cause, Harm, State
-from bot.result import Kind, Machine, Outcome, Revision
+from bot.result import Kind, Machine, Outcome, Revision, Speed
 from tests import samples
 from tests.histories import BROKEN, alert, day, run_of, runs, timed_row
 
@@ -13,6 +13,10 @@ FORGE = "https://forge.example/team/models"
 MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;\"'{{7*7}} $$x$$ @row"
 LONG = "a-very-long-name_" * 8
 GPU = Machine(cpu="Some CPU", cores=2, gpu="Some GPU")
+
+
+def title(number):
+    return f"{MARKUP}\u202e" if number == 50 else f"Change {number}"
 
 
 def step(level, at, by, until=DAYS):
@@ -32,16 +36,24 @@ LEVELS = {
 
 
 def results(commits):
-    yield from runs(LEVELS, commits, runner=0.05, anchor=0)
+    for result in runs(LEVELS, commits, runner=0.05, anchor=0):
+        yield replace(result, rows=tuple(map(_with_markup, result.rows)))
     for number in range(0, DAYS, 2):
         row = timed_row(LONG, 900 if number < 44 else 1000, noise=0.01, rng=random.Random(number))
         head = samples.side(error=0.5 if number in (20, 22) else 1e-6)
         yield run_of(commits[number], day(number), replace(row, target="cuda", head=head), machine=GPU)
     yield run_of(commits[-1], day(DAYS - 1), timed_row("alone", 42))
     for number, rate in ((2, 155.44), (25, 170.64), (33, 172.97), (52, 43.85)):
-        row = replace(timed_row("sparse", rate, noise=0), head=Outcome())
+        row = replace(
+            timed_row("sparse", rate), head=Outcome(), pairs=(), rate_head=rate, speed=Speed.NEW, threads=None
+        )
         head = Revision(None, f"r{number}")
         yield run_of(None, day(number), row, kind=Kind.IMPORTED, head=head, machine=Machine())
+
+
+def _with_markup(row):
+    is_chosen = row.name == "broken-once" and row.head.message
+    return replace(row, head=replace(row.head, message=f"It failed.\n{MARKUP}")) if is_chosen else row
 
 
 def alerts(commits):
