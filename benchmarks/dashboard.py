@@ -20,7 +20,8 @@ PIXELS_A_FRAME = 20  # 1,200 a second at 60 frames: a brisk scroll
 SCROLL = """async (pixels) => {
   const gaps = [];
   scrollTo(0, 0);
-  for (let before = await new Promise(requestAnimationFrame); scrollY + innerHeight < document.body.scrollHeight - 1; ) {
+  let before = await new Promise(requestAnimationFrame);
+  while (scrollY + innerHeight < document.body.scrollHeight - 1) {
     scrollBy(0, pixels);
     const now = await new Promise(requestAnimationFrame);
     gaps.push(now - before);

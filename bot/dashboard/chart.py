@@ -68,7 +68,7 @@ class Chart:
 
     @cached_property
     def is_judged(self) -> NDArray[np.bool_]:
-        """The points that changes are found in. Among paired ones, a plain rate says more of its runner than the code."""
+        """The points that changes are found in. Among paired ones, a plain rate mostly tells of its runner."""
         judged = np.zeros(len(self.x), bool)
         judged[self.trend.evidence.places] = True
         return judged
