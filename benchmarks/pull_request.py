@@ -3,8 +3,6 @@
 They change nothing, slow a kernel, and make one wrong. Exits 1 unless one comment gives each its right verdict.
 """
 
-import time
-
 from benchmarks.clone import scratch_clone
 from benchmarks.edits import MOBILENET, SLOW_KERNEL, WRONG_KERNEL, no_op
 from tests import gitea
@@ -25,8 +23,7 @@ def main() -> None:
             head = clone.commit(edit)
             clone.git("push", "--quiet", "--force", remote, f"{head}:refs/heads/change")
             if number == 0:
-                time.sleep(3)  # Gitea takes in a push in the background
-                server.call("POST", f"{api}/pulls", title="Change a kernel", head="change", base="main")
+                server.open_pull_request(repository, "change")
             run = clone.compare(f"main...{head}", "--row", MOBILENET)
             if clone.pacebot("publish", str(run.path), "--pr", "1", **server.environment(repository)).wait():
                 raise SystemExit(clone.log.read_text())

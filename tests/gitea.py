@@ -17,6 +17,7 @@ from pathlib import Path
 import requests
 
 from tests import tools
+from tests.project import wait_until
 
 NOBODY = 65534
 STARTUP_SECONDS = 120
@@ -73,6 +74,12 @@ class Server:
     def create_repository(self, name, private=False):
         """An empty repository; returns OWNER/NAME."""
         return self.call("POST", "/user/repos", name=name, default_branch="main", private=private)["full_name"]
+
+    def open_pull_request(self, repository, branch):
+        """Into main. Gitea takes in a push in the background, and answers 404 until it has."""
+        api = f"/repos/{repository}"
+        wait_until(lambda: not self.call("GET", api)["empty"])
+        return self.call("POST", f"{api}/pulls", title="A change", head=branch, base="main")
 
     def push_url(self, repository):
         return f"{self.url.replace('://', f'://{self.owner}:{self.token}@')}/{repository}.git"

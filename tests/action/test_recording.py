@@ -106,7 +106,7 @@ def test_a_pull_requests_job_gets_its_merge_base_and_nothing_of_the_data_branch(
     actions.upload(pushed())
     hosted.record(HEAD)
     data = hosted.store().repository.git("rev-list", "--objects", "--no-object-names", DATA_REF).split()
-    pull = gitea.call("POST", f"/repos/{hosted.name}/pulls", title="A change", head="change", base="main")
+    pull = gitea.open_pull_request(hosted.name, "change")
 
     job = hosted.check_out(head)
     for phase in ("plan", "measure"):

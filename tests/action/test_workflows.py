@@ -15,7 +15,7 @@ from bot.scaffold import Choices, own_action, scaffold
 from bot.settings import read_settings
 from bot.store import RESULTS, Store
 from runners.git import Repository
-from tests.project import ROOT, SUBJECT, adapter, chain_model, rows, wait_until
+from tests.project import ROOT, SUBJECT, adapter, chain_model, rows
 from tests.tools import program
 
 ACTION = f"test/pacebot@{'a' * 40}"
@@ -162,8 +162,7 @@ def test_from_a_pull_request_to_a_red_comment_and_through_accept_to_green(projec
     project.git("switch", "--create", "change")
     head = project.commit({"bench.py": adapter(run="time.sleep(0.02)")})
     project.git("push", gitea.push_url(act.repository), "main", "change")
-    wait_until(lambda: len(api("GET", "branches") or []) == 2)
-    pull = api("POST", "pulls", title="A change", head="change", base="main")
+    pull = gitea.open_pull_request(act.repository, "change")
 
     assert happens("pull_request", {"action": "opened", "pull_request": pull}, 41) == []
     run = {"id": 41, "workflow_id": 1, "event": "pull_request", "head_sha": head, "head_branch": "change"}

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 import uuid
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from bot.github.forge import Forge
 from bot.github.publishing import Evidence, publish
 from bot.github.pull import PullRequest
 from bot.result import Revision, Shard, Verdict
+from tests.project import wait_until
 from tests.samples import result, row
 
 
@@ -31,7 +31,7 @@ class Pull:
         git(folder, "checkout", "-b", self.branch, "main")
         self.base = Revision(git(folder, "rev-parse", "main"))
         self.push()
-        self.number = self.api("POST", "pulls", title="A change", head=self.branch, base="main")["number"]
+        self.number = gitea.open_pull_request(repository, self.branch)["number"]
 
     def api(self, method, path, **body):
         return self.gitea.call(method, f"/repos/{self.repository}/{path}", **body)
@@ -41,8 +41,8 @@ class Pull:
         git(self.folder, "push", "--force", self.gitea.push_url(self.repository), self.branch)
         self.head = git(self.folder, "rev-parse", "HEAD")
         if self.number:  # Gitea hears of a push through a queue
-            wait_for(lambda: self.api("GET", f"pulls/{self.number}/commits")[0]["sha"] == self.head)
-            wait_for(lambda: self.head in str(self.api("GET", f"issues/{self.number}/timeline")))
+            wait_until(lambda: self.api("GET", f"pulls/{self.number}/commits")[0]["sha"] == self.head)
+            wait_until(lambda: self.head in str(self.api("GET", f"issues/{self.number}/timeline")))
 
     def publish(self, *rows, name=None, token=None, commit=None, **fields):
         made = result(*rows, **({"base": self.base, "head": Revision(commit or self.head)} | fields))
@@ -63,21 +63,13 @@ def git(folder, *arguments):
     return subprocess.check_output(["git", *identity, *arguments], cwd=folder, env=environment, text=True).strip()
 
 
-def wait_for(condition):
-    for _ in range(600):
-        if condition():
-            return
-        time.sleep(0.1)
-    pytest.fail("Gitea never caught up")
-
-
 @pytest.fixture(scope="module")
 def project(gitea, tmp_path_factory):
     folder, repository = tmp_path_factory.mktemp("clone"), gitea.create_repository("publishing")
     git(folder, "init", "-b", "main")
     git(folder, "commit", "--allow-empty", "-m", "Start")
     git(folder, "push", gitea.push_url(repository), "main")
-    wait_for(lambda: not gitea.call("GET", f"/repos/{repository}")["empty"])
+    wait_until(lambda: not gitea.call("GET", f"/repos/{repository}")["empty"])
     return repository, folder
 
 
@@ -163,5 +155,5 @@ def test_the_command_judges_again_and_pings_nobody(pull, gitea, tmp_path):
 
     # Notifications come in order, so once a real mention on another issue has arrived, ours would have too.
     control = pull.api("POST", "issues", title="Control", body="@bystander")
-    wait_for(lambda: gitea.call("GET", "/notifications", bystander))
+    wait_until(lambda: gitea.call("GET", "/notifications", bystander))
     assert [note["subject"]["title"] for note in gitea.call("GET", "/notifications", bystander)] == [control["title"]]

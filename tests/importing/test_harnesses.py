@@ -24,6 +24,7 @@ def test_pytest_benchmark(project, desk):
     commit = project.commit({"test_sums.py": BENCHMARKS})
     plugin = ["-p", "pytest_benchmark.plugin", "--benchmark-json=../out.json"]
     env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env.pop("PYTEST_XDIST_WORKER", None)  # a worker writes no file
     subprocess.run([sys.executable, "-m", "pytest", *plugin], cwd=project.root, env=env, check=True)
     text = (desk.root / "out.json").read_text()
     desk.run(text)
