@@ -69,7 +69,6 @@ def project(gitea, tmp_path_factory):
     git(folder, "init", "-b", "main")
     git(folder, "commit", "--allow-empty", "-m", "Start")
     git(folder, "push", gitea.push_url(repository), "main")
-    wait_until(lambda: not gitea.call("GET", f"/repos/{repository}")["empty"])
     return repository, folder
 
 
