@@ -16,8 +16,8 @@ from compiler.importer.builder import Builder, require
 from compiler.importer.function_ops import check_attention_lengths, function_body
 from compiler.importer.inputs import input_values
 from compiler.importer.onnx_file import MAX_NODES, opsets
-from compiler.importer.registry import OPERATORS, Lowered, TensorSequence, element_type
-from compiler.importer.schemas import check_sequences, checked_schema, has_lowering
+from compiler.importer.registry import Lowered, TensorSequence, element_type, qualified_name
+from compiler.importer.schemas import check_sequences, checked_schema, find_lowering
 
 
 class InvalidNode(ValueError):
@@ -73,7 +73,7 @@ class Lowerer:
             except UnsupportedProducer:
                 self._blocked.update(node.outputs)
             except NotImplementedError as reason:
-                kind = f"{node.domain}.{node.op_type}".lstrip(".") + (f" ({reason})" if str(reason) else "")
+                kind = qualified_name(node.domain, node.op_type) + (f" ({reason})" if str(reason) else "")
                 if scope.origin:
                     raise NotImplementedError(f"it is defined through {kind}") from None
                 self.refused[kind][name] = None
@@ -110,12 +110,13 @@ class Lowerer:
         inputs = [*map(self._optional, node.inputs)]
         check_sequences(schema, inputs)
         self._enter(node, origin, scope)
-        if has_lowering(node):
+        if lowering := find_lowering(node):
             arguments = {name: self._argument(each, node, origin, scope) for name, each in attributes.items()}
-            lowered = OPERATORS[node.op_type](self.builder, *inputs, **arguments)
+            lowered = lowering(self.builder, *inputs, **arguments)
             results: Sequence[Lowered | None] = [lowered] if isinstance(lowered, Lowered) else lowered
         else:
-            function, known = function_body(schema, opset, node, inputs, attributes)
+            assert schema.definition
+            function, known = function_body(schema.definition, opset, node, inputs, attributes)
             check_attention_lengths(self.builder, node, inputs)
             self._values.update(dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs, strict=False)))
             self.lower_nodes(function.graph, Scope({**scope.opsets, **opsets(function.opset_imports)}, origin, known))

@@ -2,6 +2,9 @@
 
 Such a function takes the builder, then the node's inputs by position and its attributes as keyword-only parameters. A
 node with an attribute that the function does not name is refused, so none can be ignored by accident.
+
+ONNX has no schema for onnxruntime's contrib operators, so there the function's signature is the schema: an input is
+optional if its annotation allows None, and an attribute's annotation is `int`, `float`, `str` or `Integers`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -32,16 +35,22 @@ class TensorSequence:
 Integers = Sequence[int]
 Lowered = Value | TensorSequence
 Body = Callable[..., list[Lowered]]  # an attribute that holds a graph: lowers it for these inputs
-Lowering = Callable[..., Lowered | Sequence[Lowered]]
-OPERATORS: dict[str, Lowering] = {}
+Lowering = Callable[..., Lowered | Sequence[Lowered | None]]  # None for an output that it does not compute
+OPERATORS: dict[str, Lowering] = {}  # by qualified name
+MICROSOFT = "com.microsoft"  # the domain of onnxruntime's contrib operators
 _Function = TypeVar("_Function", bound=Lowering)
 
 
-def operator(*names: str) -> Callable[[_Function], _Function]:
-    """Register the decorated function as the lowering of these ONNX operators."""
+def qualified_name(domain: str, op_type: str) -> str:
+    """Return a name such as `com.microsoft.FastGelu`. ONNX's own domain has no prefix."""
+    return f"{domain}.{op_type}" if domain else op_type
+
+
+def operator(*names: str, domain: str = "") -> Callable[[_Function], _Function]:
+    """Register the decorated function as the lowering of these operators, by default ONNX's own."""
 
     def register(function: _Function) -> _Function:
-        OPERATORS.update(dict.fromkeys(names, function))
+        OPERATORS.update({qualified_name(domain, name): function for name in names})
         return function
 
     return register

@@ -18,7 +18,8 @@ _numbers = itertools.count()
 def write_model(folder, body, inputs, constants=None, outputs="y", opset=17):
     """`inputs` and `constants` map names to arrays. A constant given as a shape is random weights."""
     rng = np.random.default_rng(1)
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> g () => () {{ {body} }}')
+    imports = f'"": {opset}' + (', "com.microsoft": 1' if "com.microsoft." in body else "")
+    model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{imports}]> g () => () {{ {body} }}")
     for name, array in inputs.items():
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         model.graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))

@@ -183,6 +183,6 @@ def test_compile_verifies_what_the_importer_built(tmp_path, monkeypatch):
     def wrong_relu(b, x, /):
         return b.emit(Reshape(), [x], (4,), x.dtype)
 
-    monkeypatch.setattr("compiler.importer.lower.OPERATORS", {"Relu": wrong_relu})
+    monkeypatch.setattr("compiler.importer.schemas.OPERATORS", {"Relu": wrong_relu})
     with pytest.raises(InvalidGraph, match="invalid after import, at the Reshape node 'y'"):
         compiler.compile(write_model(tmp_path, "y = Relu(x)", arrays({"x": (3,)})))
