@@ -22,7 +22,7 @@ from compiler.codegen.operands import Workers
 from compiler.codegen.sliding_window import sliding_window_kernel
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, Concat, Conv, Gather, Map, MatMul, Pool, Shape, Window
+from compiler.graph.primitives import Attention, Concat, Conv, Gather, Map, MatMul, PackedMatMul, Pool, Shape, Window
 from compiler.graph.view import View
 from compiler.target import Target
 
@@ -60,7 +60,7 @@ class Schedule(ABC):
 
     @abstractmethod
     def product_kernels(self, node: Node) -> Sequence[Kernel]:
-        """Returns the candidates for a MatMul, a dense convolution or attention, with the likely fastest first.
+        """Returns the candidates for a matrix product, a dense convolution or attention, the likely fastest first.
 
         It also schedules any copies that their operands need.
         """
@@ -95,7 +95,7 @@ class Schedule(ABC):
                 return
             case Pool() | Conv() if isinstance(node.op, Pool) or node.is_depthwise:
                 kernels = self._sliding_window_kernels(node, node.op)
-            case MatMul() | Conv() | Attention():
+            case MatMul() | PackedMatMul() | Conv() | Attention():
                 kernels = self.product_kernels(node)
             case other:
                 raise AssertionError(
@@ -164,4 +164,5 @@ def _kind(node: Node) -> str:
             return "normalisation" if node.op.space == node.output.shape else "reduction"
         return "copy" if len(node.op.formula.instructions) == 1 else "elementwise operation"
     names = {"Conv": "depthwise convolution" if node.is_depthwise else "convolution", "MatMul": "matrix product"}
+    names |= {"PackedMatMul": "packed matrix product", "PackedGather": "packed gather"}
     return names.get(type(node.op).__name__, type(node.op).__name__.lower())

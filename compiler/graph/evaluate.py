@@ -7,11 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from compiler.dtypes import FLOATS, compute_dtype, reduction_identity
+from compiler.dtypes import FLOAT32, FLOATS, compute_dtype, reduction_identity
 from compiler.graph.formula import REAL_FUNCTIONS, ROUNDINGS
-from compiler.graph.primitives import Concat, Expand, Gather, Map, MatMul, Primitive, Reshape, Shape, Slice, Transpose
+from compiler.graph.primitives import (
+    Concat,
+    Expand,
+    Gather,
+    Map,
+    MatMul,
+    PackedGather,
+    PackedMatMul,
+    Packing,
+    Primitive,
+    Reshape,
+    Shape,
+    Slice,
+    Transpose,
+)
 
-Foldable = Reshape | Transpose | Slice | Expand | Map | Gather | Concat | MatMul
+Foldable = Reshape | Transpose | Slice | Expand | Map | Gather | Concat | MatMul | PackedMatMul | PackedGather
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -66,10 +80,29 @@ def evaluate(op: Primitive, inputs: Sequence[np.ndarray], shape: Shape, dtype: n
             return np.concatenate(inputs, axis)
         case MatMul():
             return np.matmul(*(x.astype(compute_dtype(dtype)) for x in inputs)).astype(dtype)
+        case PackedMatMul(packing):
+            x, *weights = inputs
+            return (x.astype(FLOAT32) @ dequantised(packing, x.shape[-1], *weights).T).astype(dtype)
+        case PackedGather(packing):
+            indices, *weights = inputs
+            rows = [np.take(each, indices.ravel(), 0) for each in weights]
+            return dequantised(packing, shape[-1], *rows).reshape(shape).astype(dtype)
         case Map():
             with np.errstate(all="ignore"):
                 return np.broadcast_to(_evaluate_map(op, inputs).astype(dtype), shape)
     raise TypeError(f"{op} cannot be folded")
+
+
+def dequantised(
+    packing: Packing, depth: int, levels: np.ndarray, scales: np.ndarray, zeros: np.ndarray | None = None
+) -> np.ndarray:
+    """Return packed weights as a float32 matrix [n, depth]."""
+    if packing.bits == 4:
+        levels = np.stack([levels & 15, levels >> 4], axis=-1)
+    blocks = levels.reshape(*scales.shape, packing.block).astype(FLOAT32)
+    blocks -= packing.middle if zeros is None else zeros.astype(FLOAT32)[..., None]
+    blocks *= scales.astype(FLOAT32)[..., None]
+    return blocks.reshape(len(scales), -1)[:, :depth]
 
 
 def _evaluate_map(op: Map, inputs: Sequence[np.ndarray]) -> np.ndarray:

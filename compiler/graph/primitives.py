@@ -69,6 +69,54 @@ class MatMul:
     """
 
 
+PACKED_BITS = (4, 8)
+PACKED_BLOCKS = (16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The format of a constant matrix [n, k] of weights that are quantised in blocks along k. It takes these inputs:
+
+    * levels, uint8 [n, blocks * block * bits / 8]: unsigned integers. Of two in one byte, the low half comes first;
+    * scales, [n, blocks], in float32 or a 16-bit float;
+    * optionally zero points, [n, blocks], in uint8 (one in each byte) or a float. The default is `middle`.
+
+    A weight is (level - zero point) * scale. There are ceil(k / block) blocks, and levels past k mean nothing.
+    """
+
+    bits: int  # one of PACKED_BITS
+    block: int  # one of PACKED_BLOCKS
+
+    @property
+    def middle(self) -> int:
+        return 1 << self.bits - 1
+
+    @property
+    def block_bytes(self) -> int:
+        return self.block * self.bits // 8
+
+
+@dataclass(frozen=True)
+class PackedMatMul:
+    """Floats [..., k] times the transpose of packed weights [n, k], which gives [..., n]. It sums in float32.
+
+    Inputs: the floats, then those of the `Packing`. A target may reorder the weights but never expands them, and the
+    order depends on the weights alone. Every reader of equal weights, `PackedGather` included, thus shares one copy.
+    """
+
+    packing: Packing
+
+
+@dataclass(frozen=True)
+class PackedGather:
+    """Looks up rows of packed weights [n, k], which gives floats [*indices, k]. Negative indices count from the end.
+
+    Inputs: the indices, then those of the `Packing`.
+    """
+
+    packing: Packing
+
+
 @dataclass(frozen=True)
 class Window:
     """How a window slides over each spatial axis. The output's shape says where it stops."""
@@ -119,5 +167,5 @@ class Attention:
 
 
 ViewPrimitive = Reshape | Transpose | Slice | Expand
-Product = MatMul | Conv | Attention
-Primitive = ViewPrimitive | Product | Map | Gather | Concat | Pool
+Product = MatMul | PackedMatMul | Conv | Attention
+Primitive = ViewPrimitive | Product | Map | Gather | PackedGather | Concat | Pool

@@ -17,6 +17,8 @@ from compiler.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INTEGERS, QUANTISED_D
 from compiler.graph.formula import COMPARISONS, Formula
 from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import (
+    PACKED_BITS,
+    PACKED_BLOCKS,
     Attention,
     Concat,
     Conv,
@@ -24,6 +26,9 @@ from compiler.graph.primitives import (
     Gather,
     Map,
     MatMul,
+    PackedGather,
+    PackedMatMul,
+    Packing,
     Pool,
     Reshape,
     Shape,
@@ -122,7 +127,10 @@ def _check_node(node: Node, has_layouts: bool) -> None:
     _require(shape == output.shape, f"its output is {_describe(output)}, but its inputs give the shape {list(shape)}")
     dtype = _result_dtype(node)
     if node.epilogue:
-        _require(isinstance(node.op, MatMul | Conv | Pool), "only a MatMul, a Conv or a Pool may have an epilogue")
+        _require(
+            isinstance(node.op, MatMul | PackedMatMul | Conv | Pool),
+            "only a MatMul, a Conv or a Pool may have an epilogue",
+        )
         _require_broadcast(node.extras, output.shape)
         dtype = _formula_dtype(node.epilogue, [dtype, *(value.dtype for value in node.extras)], may_reduce=False)
     else:
@@ -177,6 +185,14 @@ def _result_shape(node: Node) -> Shape:
             a, b = _inputs(node, 2)
             _require(min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2], misfit)
             return (*_broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1])
+        case PackedMatMul(packing):
+            x, *weights = node.inputs
+            _require(x.rank and _packed_weights_fit(packing, weights, x.shape[-1]), misfit)
+            return (*x.shape[:-1], weights[0].shape[0])
+        case PackedGather(packing):
+            indices, *weights = node.inputs
+            _require(shape and _packed_weights_fit(packing, weights, shape[-1]), misfit)
+            return (*indices.shape, shape[-1])
         case Conv(window, groups):
             image, weights = _inputs(node, 2)
             _require(weights.data is not None, "its weights are not a constant")
@@ -194,6 +210,15 @@ def _result_shape(node: Node) -> Shape:
             batch = _broadcast([q.shape[:-2], _query_batch(k, shape), _query_batch(v, shape)])
             _require_broadcast(others, (*batch, q.shape[-2], k.shape[-1]))
             return (*batch, *q.shape[-2:])
+
+
+def _packed_weights_fit(packing: Packing, weights: Sequence[Value], depth: int) -> bool:
+    _require(packing.bits in PACKED_BITS and packing.block in PACKED_BLOCKS, f"no kernel reads {packing}")
+    _require(all(value.data is not None for value in weights), "its weights are not a constant")
+    if len(weights) not in (2, 3) or weights[0].rank != 2:
+        return False
+    (rows, row_bytes), blocks = weights[0].shape, -(-depth // packing.block)
+    return row_bytes == blocks * packing.block_bytes and all(each.shape == (rows, blocks) for each in weights[1:])
 
 
 def _window_fits(window: Window, image: Value, output: Value) -> bool:
@@ -237,6 +262,10 @@ def _result_dtype(node: Node) -> np.dtype:
             if is_quantised and (computed != [FLOAT32, FLOAT32] or _expects_int32(node)):
                 return INT32
             _require(computed == [FLOAT32, FLOAT32], misfit)
+            return FLOAT32
+        case PackedMatMul() | PackedGather():
+            _require(dtypes[0] in INTEGERS if isinstance(node.op, PackedGather) else computed[0] == FLOAT32, misfit)
+            _require(computed[1:3] == [UINT8, FLOAT32] and {*computed[3:]} <= {UINT8, FLOAT32}, misfit)
             return FLOAT32
         case Pool():
             _require(computed == [FLOAT32], misfit)

@@ -14,6 +14,8 @@ from compiler.graph.primitives import (
     Expand,
     Map,
     MatMul,
+    PackedGather,
+    PackedMatMul,
     Pool,
     Reshape,
     Slice,
@@ -82,6 +84,8 @@ def _memory_order(node: Node, sole_reader: dict[Value, Node]) -> list[int] | Non
     rank = node.output.rank
     if isinstance(node.op, Conv | Pool):
         return [0, *range(2, rank), 1]
+    if isinstance(node.op, PackedMatMul | PackedGather):
+        return None
     if isinstance(node.op, MatMul | Attention):
         # Attention's heads are transposed and joined next. Written in that order, they need no copy.
         transpose = sole_reader.get(node.output)

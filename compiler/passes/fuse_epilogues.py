@@ -8,7 +8,7 @@ import numpy as np
 from compiler.dtypes import FLOAT32, QUANTISED_DTYPE, UINT8
 from compiler.graph.formula import Formula, Term
 from compiler.graph.graph import Graph, Node, merge_origins
-from compiler.graph.primitives import Conv, Map, MatMul, Pool
+from compiler.graph.primitives import Conv, Map, MatMul, PackedMatMul, Pool
 from compiler.target import Target
 
 STORABLE_DTYPES = (FLOAT32, QUANTISED_DTYPE, UINT8, np.dtype(np.int8))  # what a layer's kernel can write
@@ -18,7 +18,7 @@ def fuse_epilogues(graph: Graph, target: Target) -> None:
     sole_reader, moved = graph.sole_readers(), set()
     for layer in reversed(graph.nodes):  # of two layers that one map reads, the later gets it
         reader = sole_reader.get(layer.output)
-        if not (isinstance(layer.op, MatMul | Conv | Pool) and reader and isinstance(reader.op, Map)):
+        if not (isinstance(layer.op, MatMul | PackedMatMul | Conv | Pool) and reader and isinstance(reader.op, Map)):
             continue
         if not reader.op.axes and reader.op.space == layer.output.shape and reader.op.formula.dtype in STORABLE_DTYPES:
             _fuse(layer, reader, reader.op.formula)
