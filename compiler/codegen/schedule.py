@@ -14,6 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
+from compiler.codegen.cache_write import cache_write_kernel
 from compiler.codegen.gather import gather_kernel
 from compiler.codegen.kernel import Kernel, Size
 from compiler.codegen.language import Val
@@ -22,7 +23,20 @@ from compiler.codegen.operands import Workers
 from compiler.codegen.sliding_window import sliding_window_kernel
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, Concat, Conv, Gather, Map, MatMul, PackedMatMul, Pool, Shape, Window
+from compiler.graph.primitives import (
+    Attention,
+    CachedAttention,
+    CacheWrite,
+    Concat,
+    Conv,
+    Gather,
+    Map,
+    MatMul,
+    PackedMatMul,
+    Pool,
+    Shape,
+    Window,
+)
 from compiler.graph.view import View
 from compiler.target import Target
 
@@ -93,9 +107,14 @@ class Schedule(ABC):
                     if part != slot:
                         self.copy(part, slot)
                 return
+            case CacheWrite():
+                (old, update, starts), cache = map(view_of, node.inputs), view_of(node.output)
+                if old != cache:
+                    self.copy(old, cache)
+                kernels = [self.parallelise(cache_write_kernel(update, starts, cache, self.workers))]
             case Pool() | Conv() if isinstance(node.op, Pool) or node.is_depthwise:
                 kernels = self._sliding_window_kernels(node, node.op)
-            case MatMul() | PackedMatMul() | Conv() | Attention():
+            case MatMul() | PackedMatMul() | Conv() | Attention() | CachedAttention():
                 kernels = self.product_kernels(node)
             case other:
                 raise AssertionError(
@@ -165,4 +184,5 @@ def _kind(node: Node) -> str:
         return "copy" if len(node.op.formula.instructions) == 1 else "elementwise operation"
     names = {"Conv": "depthwise convolution" if node.is_depthwise else "convolution", "MatMul": "matrix product"}
     names |= {"PackedMatMul": "packed matrix product", "PackedGather": "packed gather"}
+    names |= {"CacheWrite": "cache write", "CachedAttention": "attention"}
     return names.get(type(node.op).__name__, type(node.op).__name__.lower())

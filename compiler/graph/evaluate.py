@@ -10,6 +10,8 @@ import numpy as np
 from compiler.dtypes import FLOAT32, FLOATS, compute_dtype, reduction_identity
 from compiler.graph.formula import REAL_FUNCTIONS, ROUNDINGS
 from compiler.graph.primitives import (
+    CachedAttention,
+    CacheWrite,
     Concat,
     Expand,
     Gather,
@@ -23,9 +25,10 @@ from compiler.graph.primitives import (
     Shape,
     Slice,
     Transpose,
+    ViewPrimitive,
 )
 
-Foldable = Reshape | Transpose | Slice | Expand | Map | Gather | Concat | MatMul | PackedMatMul | PackedGather
+Foldable = ViewPrimitive | Map | Gather | Concat | MatMul | PackedMatMul | PackedGather | CacheWrite | CachedAttention
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -87,6 +90,10 @@ def evaluate(op: Primitive, inputs: Sequence[np.ndarray], shape: Shape, dtype: n
             indices, *weights = inputs
             rows = [np.take(each, indices.ravel(), 0) for each in weights]
             return dequantised(packing, shape[-1], *rows).reshape(shape).astype(dtype)
+        case CacheWrite():
+            return _write_cache(*inputs)
+        case CachedAttention():
+            return _attend_to_cache(op, *inputs).astype(dtype)
         case Map():
             with np.errstate(all="ignore"):
                 return np.broadcast_to(_evaluate_map(op, inputs).astype(dtype), shape)
@@ -103,6 +110,32 @@ def dequantised(
     blocks -= packing.middle if zeros is None else zeros.astype(FLOAT32)[..., None]
     blocks *= scales.astype(FLOAT32)[..., None]
     return blocks.reshape(len(scales), -1)[:, :depth]
+
+
+def _write_cache(cache: np.ndarray, update: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    positions = starts[:, None] + np.arange(update.shape[2])
+    sequences, tokens = np.nonzero((positions >= 0) & (positions < cache.shape[2]))
+    result = cache.copy()
+    result[sequences, :, positions[sequences, tokens]] = update[sequences, :, tokens]
+    return result
+
+
+def _attend_to_cache(
+    op: CachedAttention, q: np.ndarray, k: np.ndarray, v: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    result, group = np.zeros(q.shape), q.shape[1] // k.shape[1]
+    for sequence, token in np.ndindex(q.shape[0], q.shape[2]):
+        position, length = int(starts[sequence]) + token, min(int(lengths[sequence]), k.shape[2])
+        first = max(position + 1 - op.window, 0) if op.window else 0
+        stop = min(position + 1, length) if op.is_causal else length
+        if first < stop:
+            keys, values = (np.repeat(x[sequence, :, first:stop].astype(float), group, 0) for x in (k, v))
+            scores = op.scale * np.einsum("hd,hkd->hk", q[sequence, :, token].astype(float), keys)
+            if op.softcap:
+                scores = op.softcap * np.tanh(scores / op.softcap)
+            weights = np.exp(scores - scores.max(1, keepdims=True))
+            result[sequence, :, token] = np.einsum("hk,hkd->hd", weights / weights.sum(1, keepdims=True), values)
+    return result
 
 
 def _evaluate_map(op: Map, inputs: Sequence[np.ndarray]) -> np.ndarray:

@@ -166,6 +166,35 @@ class Attention:
     scores: Formula
 
 
+@dataclass(frozen=True)
+class CacheWrite:
+    """A KV cache with new keys or values written into it.
+
+    Inputs: the cache [batch, heads, capacity, depth], the update [batch, heads, tokens, depth], and the int32 starts
+    [batch]. Token t of sequence b goes to the position starts[b] + t, and is dropped if that is outside the cache.
+
+    Like every primitive it gives a new value. If nothing else reads the old one, the two share a buffer, and only the
+    update is written.
+    """
+
+
+@dataclass(frozen=True)
+class CachedAttention:
+    """softmax(scale * q @ k.T) @ v over the positions that are present in a KV cache. The others are never read.
+
+    Inputs: the queries [batch, heads, tokens, depth], the keys and the values [batch, kv heads, capacity, depth], and
+    the int32 starts and lengths [batch]. Each kv head serves a run of consecutive query heads (GQA).
+
+    Query t of sequence b is at the position starts[b] + t, which may be outside the cache. It sees the keys before
+    lengths[b], which is clamped to between 0 and the capacity. A query that sees no key gives zeros.
+    """
+
+    scale: float
+    is_causal: bool = True  # whether a query sees no key after its own position
+    window: int = 0  # unless 0, a query sees no key this far or further before its own position
+    softcap: float = 0.0  # unless 0, each scaled score s becomes softcap * tanh(s / softcap)
+
+
 ViewPrimitive = Reshape | Transpose | Slice | Expand
-Product = MatMul | PackedMatMul | Conv | Attention
-Primitive = ViewPrimitive | Product | Map | Gather | PackedGather | Concat | Pool
+Product = MatMul | PackedMatMul | Conv | Attention | CachedAttention
+Primitive = ViewPrimitive | Product | Map | Gather | PackedGather | Concat | Pool | CacheWrite

@@ -20,6 +20,8 @@ from compiler.graph.primitives import (
     PACKED_BITS,
     PACKED_BLOCKS,
     Attention,
+    CachedAttention,
+    CacheWrite,
     Concat,
     Conv,
     Expand,
@@ -210,6 +212,17 @@ def _result_shape(node: Node) -> Shape:
             batch = _broadcast([q.shape[:-2], _query_batch(k, shape), _query_batch(v, shape)])
             _require_broadcast(others, (*batch, q.shape[-2], k.shape[-1]))
             return (*batch, *q.shape[-2:])
+        case CacheWrite():
+            cache, update, starts = _inputs(node, 3)
+            _require(cache.rank == update.rank == 4 and starts.shape == cache.shape[:1], misfit)
+            _require(cache.shape[:2] == update.shape[:2] and cache.shape[3] == update.shape[3], misfit)
+            return cache.shape
+        case CachedAttention():
+            q, k, v, starts, lengths = _inputs(node, 5)
+            _require(q.rank == k.rank == 4 and k.shape == v.shape, misfit)
+            _require(q.shape[:1] == k.shape[:1] == starts.shape == lengths.shape, misfit)
+            _require(q.shape[1] % k.shape[1] == 0 and q.shape[3] == k.shape[3], misfit)
+            return q.shape
 
 
 def _packed_weights_fit(packing: Packing, weights: Sequence[Value], depth: int) -> bool:
@@ -273,6 +286,12 @@ def _result_dtype(node: Node) -> np.dtype:
         case Attention(scores):
             _require(computed[:3] == [FLOAT32] * 3, misfit)
             return _formula_dtype(scores, [FLOAT32, *dtypes[3:]], may_reduce=False)
+        case CacheWrite():
+            _require(dtypes[2] == INT32, misfit)
+            return _copied_dtype(dtypes[:2], node.output.dtype, misfit)
+        case CachedAttention():
+            _require(computed == [FLOAT32] * 3 + [INT32] * 2, misfit)
+            return FLOAT32
         case Reshape() | Transpose() | Slice() | Expand():
             return dtypes[0]
 

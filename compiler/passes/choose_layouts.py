@@ -2,6 +2,9 @@
 
 Afterwards no view nodes are left: each has become strides, or a copy where strides cannot express it. Images are stored
 channels last (NHWC). Each output is a row-major buffer of its own. A value that already has a view keeps it.
+
+A cache write takes over its cache's buffer if nothing else reads that. No step can then see the old contents, so the
+order of steps needs no further rule, and a run that is repeated on the same inputs gives the same outputs.
 """
 
 from dataclasses import replace
@@ -10,6 +13,8 @@ from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Origin, Value
 from compiler.graph.primitives import (
     Attention,
+    CachedAttention,
+    CacheWrite,
     Conv,
     Expand,
     Map,
@@ -37,6 +42,19 @@ def choose_layouts(graph: Graph, target: Target) -> None:
         nodes.append(Node(Map(Formula.copy(value.dtype), value.shape), [value], copy, origins))
         return copy
 
+    placed = {node.output for node in graph.nodes if node.output.view}  # these may share a buffer with others
+    view_nodes = {node.output: node for node in graph.nodes if isinstance(node.op, ViewPrimitive)}
+
+    def can_overwrite(write: Node) -> bool:
+        cache, *others = write.inputs
+        view, is_private = cache.view, sole_reader.get(cache) is write and cache not in others
+        if not (view and view.is_row_major and view.size == view.buffer.size and view.dtype == write.output.dtype):
+            return False
+        while step := view_nodes.get(cache):
+            cache = step.inputs[0]
+            is_private &= sole_reader.get(cache) is step
+        return is_private and cache.data is None and cache not in placed
+
     for value in graph.inputs.values():
         value.view = View.dense(value.shape, value.dtype)
     for node in graph.nodes:
@@ -45,6 +63,8 @@ def choose_layouts(graph: Graph, target: Target) -> None:
             source = node.inputs[0]
             output.view = _view(node, source) or _view(node, row_major_copy(source, node.origins))
             continue
+        if not output.view and isinstance(node.op, CacheWrite) and can_overwrite(node):
+            output.view = node.inputs[0].view
         if not output.view:
             output.view = View.dense(output.shape, output.dtype, _memory_order(node, sole_reader))
             if output in images and output.view.strides[1] == 1:
@@ -82,11 +102,13 @@ def _view(node: Node, source: Value) -> View | None:
 def _memory_order(node: Node, sole_reader: dict[Value, Node]) -> list[int] | None:
     """Return the output's axes from the outermost in memory, or None for row-major."""
     rank = node.output.rank
+    if isinstance(node.op, CacheWrite):
+        return None
     if isinstance(node.op, Conv | Pool):
         return [0, *range(2, rank), 1]
     if isinstance(node.op, PackedMatMul | PackedGather):
         return None
-    if isinstance(node.op, MatMul | Attention):
+    if isinstance(node.op, MatMul | Attention | CachedAttention):
         # Attention's heads are transposed and joined next. Written in that order, they need no copy.
         transpose = sole_reader.get(node.output)
         reshape = transpose and sole_reader.get(transpose.output)

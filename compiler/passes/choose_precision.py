@@ -1,15 +1,16 @@
 """Mixed precision: chooses the type in which each float tensor is stored. Arithmetic is float32 in any case.
 
 It runs after the fusions, so that it rounds only what really reaches memory. The model's inputs and outputs keep their
-types. So do biases, statistics and masks: they are small, and a mask of -3e38 does not fit in 16 bits. So do weights
-outside the 16-bit type's range, and on a GPU whatever is computed from such a constant.
+types, as does a KV cache, so that it is written in place. So do biases, statistics and masks: they are small, and a
+mask of -3e38 does not fit in 16 bits. So do weights outside the 16-bit type's range, and on a GPU whatever is computed
+from such a constant.
 """
 
 import numpy as np
 
 from compiler.dtypes import FLOAT16, FLOAT32, HALVES, QUANTISED_DTYPE
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, Concat, Conv, Gather, Map, Product
+from compiler.graph.primitives import Attention, CachedAttention, CacheWrite, Concat, Conv, Gather, Map, Product
 from compiler.passes.range_analysis import fits_range, may_overflow, overflows
 from compiler.target import Target
 
@@ -17,6 +18,8 @@ from compiler.target import Target
 def choose_precision(graph: Graph, target: Target) -> None:
     roots = graph.roots()
     interface = {roots.get(value, value) for value in (*graph.inputs.values(), *graph.outputs.values())}
+    caches = [x for node in graph.nodes if isinstance(node.op, CacheWrite) for x in (node.inputs[0], node.output)]
+    interface.update(roots.get(value, value) for value in caches)
     if target.dtype in HALVES:
         _narrow_weights(graph, target.dtype)
     if not target.has_half_arithmetic or target.is_strict_float32:
@@ -38,7 +41,8 @@ def choose_precision(graph: Graph, target: Target) -> None:
 
 def _operands(node: Node) -> list[Value]:
     """Return the matrices that the node multiplies, if it is a product."""
-    return node.inputs[: 3 if isinstance(node.op, Attention) else 2] if isinstance(node.op, Product) else []
+    count = 3 if isinstance(node.op, Attention | CachedAttention) else 2
+    return node.inputs[:count] if isinstance(node.op, Product) else []
 
 
 def _weights(node: Node) -> list[Value]:

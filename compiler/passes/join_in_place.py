@@ -1,7 +1,8 @@
 """Concat elimination: computes the parts of a concatenation directly into the result, which then needs no copy.
 
 It runs just before `choose_layouts`, and gives those parts and the result their views. A part keeps the memory order
-that it would have had anyway, so its kernel still writes whole vectors.
+that it would have had anyway, so its kernel still writes whole vectors. A KV cache is left alone: it needs a
+buffer of its own to be written in place.
 """
 
 import math
@@ -10,14 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, Concat, Reshape, Transpose, ViewPrimitive
+from compiler.graph.primitives import Attention, CachedAttention, CacheWrite, Concat, Reshape, Transpose, ViewPrimitive
 from compiler.graph.view import View
 from compiler.passes.choose_layouts import choose_layouts
 from compiler.target import Target
 
 
 def join_in_place(graph: Graph, target: Target) -> None:
-    joins = [(node, node.op.axis) for node in graph.nodes if isinstance(node.op, Concat)]
+    caches = {x for node in graph.nodes if isinstance(node.op, CacheWrite) for x in (node.inputs[0], node.output)}
+    joins = [(node, node.op.axis) for node in graph.nodes if isinstance(node.op, Concat) and node.output not in caches]
     if not joins:
         return
     usual, producers, roots = _default_views(graph, target), graph.producers(), graph.roots()
@@ -27,7 +29,7 @@ def join_in_place(graph: Graph, target: Target) -> None:
         whole.view = whole.view or (None if whole in outputs else _view_of_adjacent_parts(join, axis)) or usual[whole]
         for part, slot in zip(join.inputs, whole.view.split(axis, _lengths(join, axis)), strict=True):
             source, view = _trace_to_source(part, slot, producers)
-            is_free = source in producers and not source.view and source not in outputs
+            is_free = source in producers and not source.view and source not in outputs and source not in caches
             if view and is_free and source.dtype == whole.dtype and _can_write(producers[source], view, usual[source]):
                 source.view = view
 
@@ -66,6 +68,6 @@ def _trace_to_source(value: Value, view: View | None, producers: dict[Value, Nod
 
 def _can_write(producer: Node, view: View, usual: View) -> bool:
     """Whether the producer can write this view. Kernels narrow their vectors to fit, but attention's hold four."""
-    if isinstance(producer.op, Attention) and math.gcd(view.offset, *view.strides[:-1]) % 4:
+    if isinstance(producer.op, Attention | CachedAttention) and math.gcd(view.offset, *view.strides[:-1]) % 4:
         return False
     return all((new == 1) == (old == 1) for new, old in zip(view.strides, usual.strides, strict=True))

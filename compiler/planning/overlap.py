@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler.graph.graph import Node
-from compiler.graph.primitives import Attention, Conv, MatMul
+from compiler.graph.primitives import Attention, CachedAttention, CacheWrite, Conv, MatMul
 from compiler.graph.view import Buffer
 
 REORDER_WINDOW = 24  # how many earlier steps a step may overtake. More would keep more buffers live at once
@@ -27,7 +27,11 @@ class Overlap:
 
 
 def plan_overlap(reads: Sequence[Sequence[Buffer]], writes: Sequence[Sequence[Buffer]], window: int) -> Overlap:
-    """Find what each step waits for. No element is written twice, so only read-after-write dependencies exist."""
+    """Find what each step waits for.
+
+    Only a cache write overwrites elements. It is their only reader, and counts as one here, so there are only
+    read-after-write dependencies.
+    """
     writers: defaultdict[Buffer, list[int]] = defaultdict(list)
     ancestors: list[set[int]] = []  # only within two windows: any older step precedes one of these
     overlap = Overlap([], [*range(len(reads))])
@@ -52,11 +56,15 @@ def plan_overlap(reads: Sequence[Sequence[Buffer]], writes: Sequence[Sequence[Bu
 
 def is_brief(node: Node) -> bool:
     """Estimate whether a GPU takes only a few microseconds for this node."""
+    if isinstance(node.op, CacheWrite):
+        return node.inputs[1].size <= BRIEF_ELEMENTS
     depth = node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else 1
     if isinstance(node.op, Conv):
         depth = math.prod(node.inputs[1].shape[1:])
     elif isinstance(node.op, Attention):
         depth = 2 * node.inputs[1].shape[-1]
+    elif isinstance(node.op, CachedAttention):
+        depth = 2 * node.inputs[1].shape[-2]
     return (
         node.output.size * depth <= BRIEF_MULTIPLY_ADDS and max(node.output.size, node.inputs[0].size) <= BRIEF_ELEMENTS
     )
