@@ -18,6 +18,7 @@ from compiler.importer.operators import (  # noqa: F401
     recurrences,
     reductions,
     resize,
+    rotary,
     scatters,
     sequences,
     shapes,
