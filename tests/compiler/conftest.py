@@ -51,6 +51,18 @@ def simulated(kernel_cache, cache_folder, linker, monkeypatch):
     monkeypatch.setattr("compiler.rocm.runtime.Runtime", Simulation)
 
 
+@pytest.fixture
+def simulated_cuda(kernel_cache, cache_folder, monkeypatch):
+    """Run CUDA's kernels for `arch="sm_80"` in the same simulation."""
+    from tests.compiler.cuda.simulation.instructions import install
+    from tests.compiler.rocm.simulation.waves import Simulation
+
+    monkeypatch.setenv("PACEBOT_CACHE", str(kernel_cache / "simulated"))
+    monkeypatch.setattr("compiler.machine_code._cores", list)
+    monkeypatch.setattr("compiler.cuda.runtime.Runtime", Simulation)
+    install(monkeypatch)
+
+
 @pytest.fixture(params=TARGETS)
 def check(request, tmp_path):
     """Compares a model with onnxruntime on each target."""

@@ -2,7 +2,7 @@
 
 Only the IR's AMD intrinsics are replaced. Each thread is a coroutine, and each wave runs alone as far as the next
 barrier, so a missing barrier gives wrong answers. Memory starts as NaNs. It shows nothing of LLVM's instruction
-selection, of the hardware's rounding, or of speed.
+selection, of the hardware's rounding, or of speed. tests/compiler/cuda/simulation adds CUDA's instructions.
 """
 
 import ctypes
@@ -18,6 +18,7 @@ import numpy as np
 from compiler.gpu.runtime import with_magic_multiplier
 from compiler.runtime.executable import Location, Region
 from compiler.runtime.weights import page_aligned
+from tests.compiler.cuda.simulation.layouts import PTX_LAYOUTS
 from tests.compiler.rocm.simulation.layouts import LAYOUTS
 
 THREADS, OPERANDS, OPERAND_BYTES, SHARED_BYTES = 1024, 4, 64, 128 << 10  # as in lanes.c. The last operand is the result
@@ -29,7 +30,7 @@ def permute(addresses, words, _, results):
     results[:, :4] = words[addresses.view(np.uint32)[:, 0] // 4 % len(words), :4]
 
 
-WAVE_OPERATIONS = {"s.barrier": None, "ds.bpermute": permute, **LAYOUTS}
+WAVE_OPERATIONS = {"s.barrier": None, "ds.bpermute": permute, **LAYOUTS, **PTX_LAYOUTS}
 BARRIER = 0
 
 
@@ -101,14 +102,15 @@ def _array(name, dtype, *shape):
 @cache
 def _compiled(code):
     _lanes()
-    functions, text = list(llvm.parse_assembly(code.decode()).functions), code.decode()
-    text = re.sub(r"^(target |declare .*@llvm\.amdgcn\.).*|amdgpu_kernel", "", text, flags=re.MULTILINE)
-    stand_ins = [_stand_in(each) for each in functions if each.name.startswith("llvm.amdgcn.")]
+    text = code.decode().replace("@llvm.amdgcn.", "@wave.")
+    functions = list(llvm.parse_assembly(text).functions)
+    text = re.sub(r"^(target |declare .*@wave\.).*|amdgpu_kernel", "", text, flags=re.MULTILINE)
+    stand_ins = [_stand_in(each) for each in functions if each.name.startswith("wave.")]
     count = len([*next(each for each in functions if each.name == "kernel").arguments])
     loads = [f"%at{i} = getelementptr i64, ptr %values, i64 {i}\n%p{i} = load i64, ptr %at{i}" for i in range(count)]
     launch = f"call void @kernel({', '.join(f'i64 %p{i}' for i in range(count))})"
     entry = ["define void @entry(ptr %values) {", *loads, launch, "ret void }"]
-    lines = [text.replace("@llvm.amdgcn.", "@amd."), "declare ptr @own_record()", "declare void @meet(i32)"]
+    lines = [text, "declare ptr @own_record()", "declare void @meet(i32)"]
     module = llvm.parse_assembly("\n".join([*lines, *stand_ins, *entry]))
     machine = llvm.Target.from_default_triple().create_target_machine(
         llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=0
@@ -120,10 +122,10 @@ def _compiled(code):
 
 def _stand_in(intrinsic):
     """A wave's operation leaves its operands in the thread's record, and finds its result there."""
-    name, result = intrinsic.name.removeprefix("llvm.amdgcn."), str(intrinsic.global_value_type).partition(" (")[0]
+    name, result = intrinsic.name.removeprefix("wave."), str(intrinsic.global_value_type).partition(" (")[0]
     kinds = [str(argument.type) for argument in intrinsic.arguments]
     operands = [f"{kind} %x{i}" for i, kind in enumerate(kinds)]
-    head = f"define internal {result} @amd.{name}({', '.join(operands)}) {{"
+    head = f"define internal {result} @wave.{name}({', '.join(operands)}) {{"
     if name in PLAIN:
         work = f"%y = call {result} @{PLAIN[name]}({', '.join(operands)})"
         return f"declare {result} @{PLAIN[name]}({', '.join(kinds)})\n{head}\n{work}\nret {result} %y }}"
