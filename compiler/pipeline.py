@@ -1,7 +1,7 @@
 """Compiles an ONNX file to an executable: import, passes, kernel selection, memory planning and machine code."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
@@ -25,7 +25,7 @@ from compiler.planning.index_checks import place_index_checks
 from compiler.planning.memory_check import check_no_overlap, check_writes
 from compiler.planning.memory_plan import plan_memory
 from compiler.planning.overlap import REORDER_WINDOW, Overlap, is_brief, plan_overlap
-from compiler.planning.weight_plan import plan_weights
+from compiler.planning.weight_plan import WeightPlan
 from compiler.request import Request
 from compiler.runtime.executable import (
     TAIL_PADDING,
@@ -54,7 +54,7 @@ def build_executable(request: Request, cache: Cache) -> tuple[Executable, Loaded
     external_data = {name: cache.file_digest(folder / name) for name in external_files(model, folder)}
     graph = _import(model, request, cache)
     del model  # its weights are copies that nothing reads any more
-    executable, layers = _build(graph, request, cache)
+    [(executable, layers)] = _link([graph], request, cache)
     del graph  # and so are these, now that they are packed
     weights = require_weights(executable, cache, request.target)
     return tune(replace(executable, external_data=external_data), weights, layers, request, cache), weights
@@ -96,12 +96,22 @@ def _import(model: onnx_ir.Model, request: Request, cache: Cache) -> Graph:
 def _build_for_calibration(request: Request, cache: Cache, graph: Graph) -> Program:
     """Compile for this CPU in float32. Every target calibrates there, so that compiling for a GPU does not need one."""
     target = runtime.describe(None, "fp32", 1, 0)
-    executable, _ = _build(graph, replace(request, target=target), cache)
+    [(executable, _)] = _link([graph], replace(request, target=target), cache)
     weights = require_weights(executable, cache, target)
     return Program(executable, partial(runtime.Runtime, executable, weights, target, 0))
 
 
-def _build(graph: Graph, request: Request, cache: Cache) -> tuple[Executable, list[list[Step]]]:
+def _link(graphs: Iterable[Graph], request: Request, cache: Cache) -> list[tuple[Executable, list[list[Step]]]]:
+    """Build each graph as an entry point. They all have the same weights, and the same size of arena."""
+    plan = WeightPlan()
+    built = [*map(partial(_build, weight_plan=plan, request=request, cache=cache), graphs)]
+    files, arena_bytes = plan.save(cache), max(executable.arena_bytes for executable, _ in built)
+    return [(replace(executable, weights=files, arena_bytes=arena_bytes), layers) for executable, layers in built]
+
+
+def _build(
+    graph: Graph, weight_plan: WeightPlan, request: Request, cache: Cache
+) -> tuple[Executable, list[list[Step]]]:
     """Return the executable with each layer's first candidate kernel, and all the candidates for autotuning."""
     checks = place_index_checks(graph)
     for each in _enabled_passes(request):
@@ -120,7 +130,7 @@ def _build(graph: Graph, request: Request, cache: Cache) -> tuple[Executable, li
     check_no_overlap(offsets, arena_bytes, held, inputs, outputs)
     for launch in launches:
         check_writes(launch.kernel, min(launch.node.origins).name)
-    weight_locations, weight_files = plan_weights([x for used in uses for x in used if x.data is not None], cache)
+    weight_locations = weight_plan.add([x for used in uses for x in used if x.data is not None])
     locations = {buffer: Location(Region.ARENA, offset) for buffer, offset in offsets.items()} | weight_locations
 
     executor = [schedule.executor] if schedule.executor else []
@@ -143,7 +153,7 @@ def _build(graph: Graph, request: Request, cache: Cache) -> tuple[Executable, li
         code={step.code: binaries[step.code] for step in chain(*layers)},
         executor=code[repr(schedule.executor)] if schedule.executor else b"",
         arena_bytes=arena_bytes + TAIL_PADDING,
-        weights=weight_files,
+        weights={},
         external_data={},
         choices={},
     )

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
+from typing import Self
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -38,11 +39,14 @@ def describe(arch: str | None, precision: str, threads: int, device: int) -> Tar
 
 
 class Runtime:
-    def __init__(self, executable: Executable, weights: LoadedWeights, target: Target, device: int) -> None:
+    def __init__(
+        self, executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Self | None = None
+    ) -> None:
         host = llvm.get_host_cpu_features()
         if missing := [f[1:] for f in target.features.split(",") if f.startswith("+") and not host.get(f[1:])]:
             raise RuntimeError(f"this processor cannot run code for {target.arch}: it lacks {', '.join(missing)}")
-        self._weights, self._arena = weights, page_aligned(executable.arena_bytes)
+        self._weights = weights
+        self._arena: np.ndarray = owner._arena if owner else page_aligned(executable.arena_bytes)
         # Use JITLink: RuntimeDyld maps code and constants separately, and aborts if they land over 2 GiB apart.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         self._libraries = {

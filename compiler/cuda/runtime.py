@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,8 +50,10 @@ def supports_dependent_launch(arch: str) -> bool:
 
 
 class Runtime(GraphRuntime):
-    def __init__(self, executable: Executable, weights: LoadedWeights, target: Target, device: int) -> None:
-        super().__init__(executable, weights, DRIVER, partial(call, "cuCtxSetCurrent", _context(device)))
+    def __init__(
+        self, executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Self | None = None
+    ) -> None:
+        super().__init__(executable, weights, DRIVER, partial(call, "cuCtxSetCurrent", _context(device)), owner)
         self._has_dependent_launch = supports_dependent_launch(target.arch)
         maps = dict.fromkeys(x for step in self._steps for x in step.arguments if isinstance(x, TensorMap))
         descriptors = b"".join(encode_tensor_map(self._resolve(x.place), x.tiling) for x in maps)

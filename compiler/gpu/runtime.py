@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -61,7 +61,12 @@ def with_magic_multiplier(size: int) -> int:
 
 class GraphRuntime(ABC):
     def __init__(
-        self, executable: Executable, weights: LoadedWeights, driver: Driver, select: Callable[[], None]
+        self,
+        executable: Executable,
+        weights: LoadedWeights,
+        driver: Driver,
+        select: Callable[[], None],
+        owner: Self | None,
     ) -> None:
         """`select` makes the GPU current for the calling thread, since any thread may use or free the program."""
         self._steps, self._driver, self._select = executable.steps, driver, select
@@ -70,9 +75,8 @@ class GraphRuntime(ABC):
         self._select()
         # A blocking stream, so it waits for copies.
         self._stream = self._own(driver.destroy_stream, driver.create_stream, 0)
-        self._starts = {region: self._upload(data) for region, data in weights.items()}
-        self._starts[Region.ARENA] = self._allocate(executable.arena_bytes)
-        driver.call(driver.fill, self._starts[Region.ARENA], 0, executable.arena_bytes)  # tuning runs with no inputs
+        self._owner = owner  # kept alive, since it frees the memory
+        self._starts: dict[Region, int] = owner._starts if owner else self._place(weights, executable.arena_bytes)
         modules = {
             name: self._own(driver.unload_module, driver.load_module, code) for name, code in executable.code.items()
         }
@@ -137,6 +141,12 @@ class GraphRuntime(ABC):
 
     def _new_event(self) -> Any:
         return self._own(self._driver.destroy_event, self._driver.create_event, 0)
+
+    def _place(self, weights: LoadedWeights, arena_bytes: int) -> dict[Region, int]:
+        starts = {region: self._upload(data) for region, data in weights.items()}
+        starts[Region.ARENA] = self._allocate(arena_bytes)
+        self._driver.call(self._driver.fill, starts[Region.ARENA], 0, arena_bytes)  # tuning runs with no inputs
+        return starts
 
     def _allocate(self, size: int) -> int:
         return int(self._own(self._driver.free, self._driver.allocate, size))

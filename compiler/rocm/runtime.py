@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from ctypes import c_void_p
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from compiler.gpu.runtime import GraphRuntime, KernelArguments
 from compiler.rocm.architectures import find_architecture
@@ -28,10 +28,12 @@ def describe(arch: str | None, precision: str, threads: int, device: int) -> Tar
 
 
 class Runtime(GraphRuntime):
-    def __init__(self, executable: Executable, weights: LoadedWeights, target: Target, device: int) -> None:
+    def __init__(
+        self, executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Self | None = None
+    ) -> None:
         if (arch := find_architecture(find_device(device).gcnArchName.decode()).name) != target.arch:
             raise RuntimeError(f"GPU {device} cannot run code for {target.arch}: it is a {arch}")
-        super().__init__(executable, weights, DRIVER, partial(call, "hipSetDevice", device))
+        super().__init__(executable, weights, DRIVER, partial(call, "hipSetDevice", device), owner)
 
     def _add_kernel(self, graph: Any, step: Step) -> Any:
         assert step.grid

@@ -37,8 +37,11 @@ class Runtime(Protocol):
         """Run once, and return each step's time in seconds."""
 
 
-def load(executable: Executable, weights: LoadedWeights, target: Target, device: int) -> Runtime:
-    return import_module(f"compiler.{target.name}.runtime").Runtime(executable, weights, target, device)
+def load(
+    executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Runtime | None = None
+) -> Runtime:
+    """Load the executable. If it has an `owner`, another entry point of its model, it uses that one's memory."""
+    return import_module(f"compiler.{target.name}.runtime").Runtime(executable, weights, target, device, owner)
 
 
 class Program:

@@ -37,10 +37,12 @@ BARRIER = 0
 class Simulation:
     """A `Runtime`, for an executable whose code is IR as text."""
 
-    def __init__(self, executable, weights, target, device):
+    def __init__(self, executable, weights, target, device, owner=None):
         self._executable, self._wave = executable, 64 if target.arch.startswith("gfx9") else 32
         self._memory = {**weights, Region.ARENA: page_aligned(executable.arena_bytes)}
         self._memory[Region.ARENA][:] = UNWRITTEN
+        if owner:
+            self._memory = owner._memory
 
     def write(self, offset, data):
         ctypes.memmove(self._value(Location(Region.ARENA, offset)), data.ctypes.data, data.nbytes)
