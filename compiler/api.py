@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ def compile(
     constants: Mapping[str, ArrayLike] | None = None,
     calibration: str | os.PathLike[str] | None = None,
     options: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
 ) -> Program:
     """Compile an ONNX file for fixed input shapes. docs/reference/compiler.md describes the arguments.
 
@@ -44,7 +46,7 @@ def compile(
     and RuntimeError if the machine lacks what the target needs.
     """
     request = make_request(
-        model, target, precision, input_shapes, threads, device, arch, constants, calibration, options
+        model, target, precision, input_shapes, threads, device, arch, constants, calibration, options, dims
     )
     executable, weights = _cached_or_built(request, Cache())
     return Program(
@@ -63,6 +65,7 @@ def make_request(
     constants: Mapping[str, ArrayLike] | None,
     calibration: str | os.PathLike[str] | None,
     options: Mapping[str, Any] | None,
+    dims: Mapping[str, int] | None = None,
 ) -> Request:
     if not (path := Path(model)).is_file():
         raise ValueError(f"there is no model file {path}")
@@ -74,6 +77,8 @@ def make_request(
         raise ValueError(f"there is no calibration file {calibration}")
     if not 1 <= threads <= MAX_THREADS:
         raise ValueError(f"threads is {threads}; it must be from 1 to {MAX_THREADS}")
+    if not all(isinstance(size, Integral) and not isinstance(size, bool) for size in (dims or {}).values()):
+        raise ValueError(f"each size in `dims` must be a whole number: {dims}")
     switches = dict(options or {})
     expose = switches.pop("expose", ())
     if isinstance(expose, str) or not all(isinstance(on, bool) for on in switches.values()):
@@ -90,6 +95,7 @@ def make_request(
         switches=switches,
         expose=tuple(expose),
         verify=os.environ.get("PACEBOT_VERIFY_GRAPH") == "1",
+        dims={name: int(size) for name, size in (dims or {}).items()},
     )
 
 

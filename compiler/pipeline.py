@@ -85,7 +85,7 @@ def _run_pass(step: Pass, graph: Graph, request: Request) -> None:
 
 
 def _import(model: onnx_ir.Model, request: Request, cache: Cache) -> Graph:
-    graph = lower_model(model, request.input_shapes, request.constants, request.expose)
+    graph = lower_model(model, request.input_shapes, request.constants, request.expose, request.dims)
     if request.verify:
         verify(graph, "import")
     if request.target.precision == "int8":

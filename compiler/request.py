@@ -21,6 +21,7 @@ class Request:
     switches: Mapping[str, bool]  # the options that turn a pass or a planning step on or off
     expose: tuple[str, ...]
     verify: bool  # whether to verify the graph after each pass. It is in the cache key, so that no hit skips it
+    dims: Mapping[str, int]  # the sizes of symbolic dimensions
 
     def describe(self) -> tuple[object, ...]:
         """Return everything but the files, in a form whose repr is the same for equal requests. It is the cache key."""
@@ -29,4 +30,4 @@ class Request:
             for name, array in sorted(self.constants.items())
         ]
         shapes, switches = sorted(self.input_shapes.items()), sorted(self.switches.items())
-        return self.target, shapes, constants, switches, self.expose, self.verify
+        return self.target, shapes, sorted(self.dims.items()), constants, switches, self.expose, self.verify

@@ -16,9 +16,10 @@ import requests
 import compiler
 from bot.report.accuracy import describe_failure
 from runners.models.accuracy import check_accuracy, default_tolerance
-from runners.models.inputs import generate_inputs, input_shapes
+from runners.models.inputs import generate_inputs
 from runners.models.onnx_file import load_model
 from runners.models.reference import reference_outputs
+from runners.models.shapes import input_shapes
 
 DOWNLOADS = {
     "minilm": ("all-MiniLM-L6-v2", "model"),

@@ -40,6 +40,7 @@ def model_source(definition: RowDefinition, locate: Callable[[str], Path]) -> Mo
         input_shapes=table.input_shapes,
         inputs=locate(table.inputs) if table.inputs else None,
         constants=table.constants,
+        dims=table.dims,
     )
 
 

@@ -26,11 +26,11 @@ FILE_NAME = "pacebot.toml"
 MAX_FILE_BYTES = 2**20
 MAX_BATCH = 2**31
 DEFAULT_COMMAND_THRESHOLD = "10%"  # whole runs interleave less finely than an adapter's blocks, so they are noisier
-ADAPTER_ONLY_KEYS = ("input_shapes", "inputs", "constants", "options", "tolerance", "score")
+ADAPTER_ONLY_KEYS = ("dims", "input_shapes", "inputs", "constants", "options", "tolerance", "score")
 SHORTHAND_METRICS = (COMPILE_TIME, PEAK_MEMORY, MODEL_SIZE)  # NAME_threshold stands for metrics.NAME.threshold
 NOT_FOR_A_HARNESS = (
     *("model", "zoo", "batch", "precision", "input_shapes", "inputs", "constants", "options", "args", "tolerance"),
-    *("reference", "compile_time_threshold", "peak_memory_threshold", "model_size_threshold"),
+    *("dims", "reference", "compile_time_threshold", "peak_memory_threshold", "model_size_threshold"),
 )
 
 
@@ -122,6 +122,7 @@ class RowTable(GateKeys):
     zoo: Annotated[str, AfterValidator(_check_zoo_name)] | None = None
     batch: Annotated[Integer, Field(ge=1, le=MAX_BATCH)] | None = None
     precision: Literal["fp32", "fp16", "bf16", "int8"] | None = None
+    dims: dict[str, Annotated[Integer, Field(ge=0, le=MAX_BATCH)]] = Field(default_factory=dict)
     input_shapes: dict[str, tuple[Annotated[Integer, Field(ge=0)], ...]] = Field(default_factory=dict)
     inputs: Text | None = None
     constants: dict[str, JsonValue] = Field(default_factory=dict)
@@ -144,6 +145,8 @@ class RowTable(GateKeys):
             raise ValueError("a model given by URL needs `sha256`. Add what `sha256sum` prints for the file")
         if self.sha256 and not self.url:
             raise ValueError("`sha256` is only for a model given by an http or https URL. Remove it")
+        if self.dims and not self.model:
+            raise ValueError("`dims` sets the symbolic dimensions of a `model`. Add one, or drop it")
         if not self.model and (self.inputs or self.constants or (self.zoo and self.input_shapes)):
             raise ValueError(
                 "`inputs`, `constants` and a zoo row's `input_shapes` need a `model`. Add one, or drop them"

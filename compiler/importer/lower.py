@@ -38,10 +38,14 @@ class Scope:
 
 
 def lower_model(
-    model: onnx_ir.Model, input_shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray], expose: Sequence[str]
+    model: onnx_ir.Model,
+    input_shapes: Mapping[str, Shape],
+    constants: Mapping[str, np.ndarray],
+    expose: Sequence[str],
+    dims: Mapping[str, int] | None = None,
 ) -> Graph:
     """Return the graph. Raises one NotImplementedError for all unsupported nodes, or ValueError for a faulty model."""
-    given = input_values(model.graph, input_shapes, constants)
+    given = input_values(model.graph, input_shapes, constants, dims or {})
     inputs = {value.name: value for value in given.values() if value.data is None}
     lowerer = Lowerer(Builder(inputs), dict(given))
     lowerer.lower_nodes(model.graph, Scope(opsets(model.opset_imports)))

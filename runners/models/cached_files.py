@@ -15,7 +15,8 @@ from runners.host.checksums import file_sha256, is_intact, mark_used
 from runners.zoo import ROWS, feeds
 
 Json = dict[str, Any]
-_MAKERS = ("accuracy", "calibration", "given_inputs", "inputs", "model_worker", "reference")  # modules beside this one
+# The modules beside this one that make the files.
+_MAKERS = ("accuracy", "calibration", "decoder_inputs", "given_inputs", "inputs", "model_worker", "reference")
 
 
 def feed_files(model: Json, with_reference: bool, sets: int) -> dict[str, Path]:

@@ -28,6 +28,7 @@ class ModelSource:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     inputs: Path | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

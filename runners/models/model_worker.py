@@ -34,15 +34,17 @@ class ModelServer:
         if source["inputs"]:
             refuse_lfs_pointer(Path(source["inputs"]))
         if source["is_onnx"]:
-            from runners.models.inputs import graph_inputs, input_shapes
-            from runners.models.onnx_file import external_data, load_model, stored_precision
+            from runners.models.onnx_file import external_data, graph_inputs, load_model, stored_precision
+            from runners.models.shapes import input_shapes
 
             model = load_model(path)
             given, origins = _given_shapes(source, list(graph_inputs(model)))
-            shapes = input_shapes(path, source["batch"], given, origins, model)
+            shapes = input_shapes(path, source["batch"], given, origins, model, source["dims"])
             files, precision = [path, *external_data(path, model)], stored_precision(model)
         else:
             refuse_lfs_pointer(path)
+            if source["dims"]:
+                raise ValueError(f"`dims` needs an ONNX file, which {path} is not. Use `input_shapes`.")
             shapes, files, precision = _given_shapes(source, None)[0], [path], "fp32"
         size = sum(file.stat().st_size for file in files)
         digest = _sha256(*files)

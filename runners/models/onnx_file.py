@@ -32,6 +32,10 @@ def load_model(path: Path) -> ir.Model:
     return model
 
 
+def graph_inputs(model: ir.Model) -> dict[str, ir.Value]:
+    return {str(value.name): value for value in model.graph.inputs if not value.is_initializer()}
+
+
 def graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """Yields the main graph, its subgraphs and the graphs of its functions."""
     yield from model.graphs()

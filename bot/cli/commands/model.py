@@ -51,6 +51,7 @@ def model(
     precision: Annotated[Precision | None, typer.Option(case_sensitive=False, help="Default: the row's.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="PATH", help="Where to write the action's output.")] = None,
     batch: flags.Batch = None,
+    dim: Annotated[list[str] | None, _repeatable_option("--dim", "NAME=N", "A symbolic dimension's size.")] = None,
     shape: Annotated[list[str] | None, _repeatable_option("--shape", "NAME=1x128", "An input's shape.")] = None,
     inputs: Annotated[Path | None, typer.Option(metavar="FILE", help="An .npz file of inputs.")] = None,
     constant: Annotated[
@@ -81,6 +82,7 @@ def model(
         inputs,
         dict(map(_parse_constant, constant or ())),
         tuple(off or ()),
+        dict(map(_parse_dim, dim or ())),
     )
     if target is Target.ROCM and action in (Action.RUN, Action.PERF, Action.VERIFY):
         find_device(target, device)  # with --arch, the whole model would compile first
@@ -141,6 +143,12 @@ def _lines(action: Action, tested: "ModelUnderTest", output: Path | None) -> Ite
             return export.export(tested, output)
 
 
+def _parse_dim(text: str) -> tuple[str, int]:
+    if not (found := re.fullmatch(r"(.+)=(\d{1,10})", text)):
+        raise UserError(f"--dim: '{text}' is not a dimension's name and size, such as sequence_length=128.")
+    return found[1], int(found[2])
+
+
 def _parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not (found := re.fullmatch(r"(.+)=(\d{1,10}(?:[x,]\d{1,10})*)", text)):
         raise UserError(f"--shape: '{text}' is not an input's name and sizes, such as input_ids=1x128.")
@@ -157,6 +165,8 @@ def _parse_constant(text: str) -> tuple[str, Any]:
 
 def _with_flag_hints(message: str) -> str:
     """Adds the equivalent flag to a message that names a row's setting or an argument of `compiler.compile`."""
+    if "`pacebot model`" in message:  # it gives the flags itself
+        return message
     equivalents = {"input_shapes": "--shape NAME=1x128", "`constants`": "--constant NAME=JSON", "`arch`": "--arch NAME"}
     hints = [f"On the command line, use {flag}." for setting, flag in equivalents.items() if setting in message]
     return "\n".join([message, *hints])

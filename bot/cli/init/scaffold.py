@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import PurePosixPath
@@ -14,7 +15,9 @@ from bot.cli.init.suites import recognised_harnesses, suite_settings
 from bot.core.errors import UserError
 from bot.settings.file import FILE_NAME
 from bot.store.local import DATA_BRANCH
+from runners.errors import SetupError
 from runners.git.repository import Repository, run_git
+from runners.models.shapes import OpenDimensions, input_shapes
 from runners.subjects.harnesses.registry import HARNESSES
 from runners.subjects.harnesses.sources import toml_table
 from runners.subjects.sides import DEFAULT_ADAPTER
@@ -59,6 +62,7 @@ def scaffold(repository: Repository, options: InitOptions) -> tuple[dict[str, st
         "branch": _default_branch(repository),
         "adapter": adapter,
         "models": models,
+        "open_dimensions": _open_dimensions(repository, models) if adapter else {},
         "suite": suite,
         "writes_suite": suite and not (repository.root / FILE_NAME).exists(),
         "other_harnesses": harnesses[1:],
@@ -114,6 +118,18 @@ def _find_models(repository: Repository) -> dict[str, str]:
     paths = [PurePosixPath(name) for name in repository.working_files() if name.lower().endswith(".onnx")]
     stems = Counter(path.stem for path in paths)
     return {path.stem if stems[path.stem] == 1 else str(path)[-200:]: str(path) for path in paths}
+
+
+def _open_dimensions(repository: Repository, models: dict[str, str]) -> dict[str, OpenDimensions]:
+    """Returns what each row must still set, for the models that have open dimensions besides the batch."""
+    found = {}
+    for name, path in models.items():
+        with suppress(ValueError, SetupError):  # the first run explains a file that cannot be read
+            try:
+                input_shapes(repository.root / path, 1, {})
+            except OpenDimensions as unset:
+                found[name] = unset.with_traceback(None)  # whose frames hold the model
+    return found
 
 
 def _template_environment() -> Environment:

@@ -12,6 +12,7 @@ from bot.plan.listing import project_root
 from bot.plan.rows import RowDefinition, RunOptions, define_row, tolerance
 from bot.settings.file import RowTable, SettingsFile, read_settings
 from runners.models.client import Feeds, Model, model_worker
+from runners.models.decoder_inputs import CACHE_BRANCH
 from runners.models.onnx_file import external_data
 from runners.standalone.worker import Arrays, CheckoutOnlyFinder, load_sets
 from runners.subjects.sides import DEFAULT_ADAPTER
@@ -31,6 +32,7 @@ class Overrides:
     inputs: Path | None = None
     constants: dict[str, Any] = field(default_factory=dict)
     off: tuple[str, ...] = ()
+    dims: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,12 @@ def use_nearest_compiler(folder: Path) -> Path:
 def resolve_model(name: str, overrides: Overrides, folder: Path) -> ModelUnderTest:
     root = project_root(folder)
     table = _row_table(name, root)
-    if table.zoo and (overrides.shapes or overrides.inputs or overrides.constants):
+    if table.zoo and (overrides.dims or overrides.shapes or overrides.inputs or overrides.constants):
         raise UserError(f"'{name}' makes its own inputs. Use --batch, or `pacebot model export` and name the file.")
     table = table.model_copy(
         update={
             "precision": overrides.precision or table.precision,
+            "dims": table.dims | overrides.dims,
             "input_shapes": table.input_shapes | overrides.shapes,
             "constants": table.constants | overrides.constants,
         }
@@ -104,7 +107,19 @@ def resolve_model(name: str, overrides: Overrides, folder: Path) -> ModelUnderTe
         tested = ModelUnderTest(definition, models.inspect(source), overrides)
     if not takes_batch(input_shapes(definition, tested.model), tested.batch):
         raise UserError(f"No input has a dimension of {tested.batch}, the batch. Drop --batch, or give other shapes.")
-    return tested
+    return _with_cache_branch_fixed(tested)
+
+
+def _with_cache_branch_fixed(tested: ModelUnderTest) -> ModelUnderTest:
+    """Make a constant of the input that chooses a merged decoder's branch, which the compiler must know."""
+    table, model = tested.definition.table, tested.model
+    if CACHE_BRANCH not in input_shapes(tested.definition, model):
+        return tested
+    constants = {CACHE_BRANCH: first_input_set(tested.feeds().inputs)[CACHE_BRANCH].tolist()} | table.constants
+    definition = replace(tested.definition, table=table.model_copy(update={"constants": constants}))
+    return replace(
+        tested, definition=definition, model=replace(model, source=replace(model.source, constants=constants))
+    )
 
 
 def _row_table(name: str, root: Path) -> RowTable:

@@ -39,7 +39,7 @@ def test_an_open_shape_must_be_given(tmp_path):
     model = onnx.load(path)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.save(model, path)
-    with pytest.raises(ValueError, match=r"'x' has the open shape.*input_shapes"):
+    with pytest.raises(ValueError, match=r"'x' has the open shape.*dims={'batch': N}"):
         compiler.compile(path)
 
 

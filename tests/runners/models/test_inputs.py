@@ -1,13 +1,15 @@
 """Tests the shapes and seeded values that are generated for a user's own model."""
 
+import re
 import tomllib
 
 import numpy as np
 import onnx
 import pytest
 
-from runners.models.inputs import generate_inputs, input_shapes
+from runners.models.inputs import generate_inputs
 from runners.models.reference import reference_outputs
+from runners.models.shapes import input_shapes
 
 
 @pytest.fixture
@@ -36,17 +38,17 @@ def test_given_shapes_fill_in_the_rest(declaring):
 
 
 def test_the_suggested_setting_fixes_every_input_at_once(declaring):
-    model = declaring("float[N, T] ids, float[N, T] mask, float[N, T] types, float[N, T] in_file, float[N, 2] known")
-    with pytest.raises(ValueError, match="Input 'mask' has shape") as refusal:
+    model = declaring("float[N, ?] ids, float[N, ?] mask, float[N, T] types, float[N, ?] in_file, float[N, 2] known")
+    with pytest.raises(ValueError, match="`--dim T=N --shape ids=1x7 --shape mask=1xN`") as refusal:
         input_shapes(model, 1, {"ids": [1, 7], "in_file": [1, 7]}, {"in_file": "inputs.npz"})
-    setting = tomllib.loads(str(refusal.value).split("`")[1].replace("N", "7"))
-    assert setting == {"input_shapes": {"ids": [1, 7], "mask": [1, 7], "types": [1, 7]}}
+    setting = tomllib.loads("\n".join(str(refusal.value).split("`")[1:4:2]).replace("N", "7"))
+    assert setting == {"dims": {"T": 7}, "input_shapes": {"ids": [1, 7], "mask": [1, 7]}}
 
 
 @pytest.mark.parametrize(
     ("declared", "batch", "given", "message"),
     [
-        ("float[N, T, 3] x", 2, {}, r'"x" = \[2, N, 3\]'),
+        ("float[N, ?, 3] x", 2, {}, r"x = \[2, N, 3\]"),
         ("float[] x", 2, {}, "declares no shape"),
         ("float[N] x", 2, {"z": [1]}, "'z', which is not an input.*Its inputs are: x"),
         ("float[N, 3] x", 2, {"x": [2, 4]}, "the model declares"),
@@ -62,7 +64,7 @@ def test_bad_shapes_name_the_input_and_the_setting(declaring, declared, batch, g
     with pytest.raises(ValueError, match=message) as error:
         input_shapes(declaring(declared), batch, given)
     assert "input_shapes" in str(error.value)
-    assert f"'{next(iter(given), 'x')}'" in str(error.value)
+    assert re.search(rf"\b{next(iter(given), 'x')}\b", str(error.value))
 
 
 def test_initializers_listed_as_inputs_are_not_inputs(save):
@@ -99,14 +101,18 @@ def test_masks_are_ones(declaring):
         ("wide = Cast<to = 7>(ids)  flat = Flatten(wide)  y = Gather(table, flat)", 5),
         ("other = Gather<axis = 1>(table, ids)  y = Gather(table, ids)", 3),
         ("four = Constant<value = float[4] {1, 2, 3, 4}>()  y = Gather(four, ids)", 4),
+        ("y = Gather(table, ids)  z = com.microsoft.GatherBlockQuantized<gather_axis = 1>(table, ids, table)", 3),
+        ("y = Gather(table, ids)  z = com.microsoft.EmbedLayerNormalization(y, ids, table, table, two)", 2),
+        ("size = Constant<value = int64[2] {3, 5}>()  tied = Reshape(table, size)  y = Gather(tied, ids)", 3),
         ("copy = Cast<to = 1>(table)  y = Gather(copy, ids)", 5),
     ],
 )
 def test_indices_cover_their_table_and_stay_within_it(save, body, bound):
-    model = save(f"g (int32[N] ids) => (float[] y) <float[5, 3] table = {{{', '.join('1' * 15)}}}> {{ {body} }}")
+    tables = f"float[5, 3] table = {{{', '.join('1' * 15)}}}, float[2] two = {{1, 1}}"
+    model = save(f"g (int32[N] ids) => (float[] y) <{tables}> {{ {body} }}")
     inputs = generate_inputs(model, {"ids": (200,)}, 0)
     assert set(inputs["ids"].tolist()) == set(range(bound))
-    assert (reference_outputs(model, [inputs])[0]["y"] >= 1).all()
+    assert "microsoft" in body or (reference_outputs(model, [inputs])[0]["y"] >= 1).all()
 
 
 def test_an_input_that_is_not_numeric_is_refused(declaring):

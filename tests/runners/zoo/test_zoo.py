@@ -16,8 +16,8 @@ from onnx import helper
 
 from bot.report.accuracy import describe_failure
 from runners.models.accuracy import check_accuracy
-from runners.models.inputs import input_shapes
 from runners.models.reference import reference_outputs
+from runners.models.shapes import input_shapes
 from runners.zoo import ROWS, SUITES
 from runners.zoo import row as zoo_row
 from runners.zoo.durations import ESTIMATED_SECONDS
