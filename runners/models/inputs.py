@@ -25,6 +25,8 @@ _LOOKUPS = {
     ("EmbedLayerNormalization", 0): (2, ""),
     ("EmbedLayerNormalization", 1): (4, ""),
     ("EmbedLayerNormalization", 8): (3, ""),
+    ("QEmbedLayerNormalization", 0): (2, ""),
+    ("QEmbedLayerNormalization", 1): (4, ""),
 }
 
 
