@@ -103,7 +103,7 @@ class BlockedAttention:
                 for i in range(lanes):
                     (keys.at([first + lanes + i]).start + column).prefetch()
                     (values.at([first + i]).start + column).prefetch()
-                for i, turned in enumerate(_transposed([row.load(Span(column, lanes)) for row in rows])):
+                for i, turned in enumerate(transposed([row.load(Span(column, lanes)) for row in rows])):
                     panel.store(Span((column + i) * width, lanes), turned)
         width = self.pv_tile.width
         for left in loop(0, self.depth, width):
@@ -114,7 +114,7 @@ class BlockedAttention:
     def _multiply_keys(self, part: Val, head: Val, top: Val, count: Val) -> None:
         tile, queries = self.qk_tile, self.queries.at(unravel(head, self.heads))
         for left in loop(0, self.block_limits[top // BLOCK_QUERIES], tile.width):
-            for row, rows in _tiles(tile, count):
+            for row, rows in row_tiles(tile, count):
                 sums = tile.zeros(len(rows))
                 panel = self.packed_keys + part * self.packed_size + left * self.depth
                 tile.multiply(sums, [queries.at([top + each]).start for each in rows], panel, self.depth)
@@ -154,7 +154,7 @@ class BlockedAttention:
     def _multiply_values(self, part: Val, head: Val, top: Val, count: Val) -> None:
         tile, output = self.pv_tile, self.output.at(unravel(head, self.heads))
         for left in loop(0, self.depth, tile.width):
-            for _, rows in _tiles(tile, count):
+            for _, rows in row_tiles(tile, count):
                 sums, weights = tile.zeros(len(rows)), [self._row(part, each) for each in rows]
                 panel = self.packed_values + part * self.packed_size + left * self.key_count
                 tile.multiply(sums, weights, panel, self.block_limits[top // BLOCK_QUERIES])
@@ -164,14 +164,14 @@ class BlockedAttention:
                         output.at([top + query]).store(span, total.get() * row[self.pitch - 1])
 
 
-def _tiles(tile: MicroKernel, count: Val) -> Iterator[tuple[Val, list[Val]]]:
+def row_tiles(tile: MicroKernel, count: Val) -> Iterator[tuple[Val, list[Val]]]:
     """Yields each tile's first row and all of its rows. Rows past `count` repeat the last one."""
     for row in loop(0, count, tile.height):
         for height in tile.dispatch_height(minimum(count - row, tile.height)):
             yield row, [minimum(row + i, count - 1) for i in range(height)]
 
 
-def _transposed(rows: list[Val]) -> list[Val]:
+def transposed(rows: list[Val]) -> list[Val]:
     """Transposes a square matrix in registers.
 
     Each round swaps one bit of the row index with that of the lane index.

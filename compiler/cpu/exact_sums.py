@@ -9,7 +9,7 @@ import numpy as np
 from compiler.codegen.schedule import view_of
 from compiler.graph.discontinuities import is_discontinuous
 from compiler.graph.graph import Graph, Node
-from compiler.graph.primitives import Attention, Conv, Map, MatMul
+from compiler.graph.primitives import Attention, CachedAttention, Conv, Map, MatMul
 from compiler.graph.view import Buffer
 
 FINEST_FRACTION = 2**-8  # weights that are all multiples of this were written by hand, not trained
@@ -30,4 +30,4 @@ def needs_exact_sums(graph: Graph) -> set[Node]:
 def _is_inexact_anyway(node: Node) -> bool:
     if isinstance(node.op, Conv | MatMul) and (weights := node.inputs[1].data) is not None:
         return bool(np.fmod(weights.astype(np.float32), FINEST_FRACTION).any())
-    return isinstance(node.op, Attention)
+    return isinstance(node.op, Attention | CachedAttention)

@@ -23,6 +23,7 @@ from compiler.codegen.kernel import Kernel, Size, Stage, sizes
 from compiler.codegen.operands import Workers
 from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, view_of
 from compiler.cpu.attention import attention_kernel
+from compiler.cpu.cached_attention import cached_attention_kernel
 from compiler.cpu.depthwise import Depthwise, depthwise_kernel, fits_depthwise_kernel
 from compiler.cpu.exact_sums import needs_exact_sums
 from compiler.cpu.executor import WorkStealingExecutor
@@ -32,7 +33,7 @@ from compiler.cpu.producer_fusion import ElementwiseProducer, find_fusable_produ
 from compiler.cpu.winograd import can_detect_cancellation, choose_transforms, winograd_kernel
 from compiler.dtypes import BFLOAT16, FLOAT32, QUANTISED_DTYPE, UINT8
 from compiler.graph.graph import Graph, Node, Value, merge_origins
-from compiler.graph.primitives import Attention, Conv, Map, Pool, Shape, Window
+from compiler.graph.primitives import Attention, CachedAttention, Conv, Map, Pool, Shape, Window
 from compiler.graph.view import View
 from compiler.target import Target
 
@@ -90,6 +91,10 @@ class TargetSchedule(Schedule):
                 return [self._convolution(node, op)]
             case Attention() as op:
                 return [self._attention(node, op)]
+            case CachedAttention() as op:
+                views = [*map(view_of, node.inputs)]
+                views[:3] = (self._contiguous(view, view.dtype) for view in views[:3])
+                return [cached_attention_kernel(op, views, view_of(node.output), self.target)]
         return [self._matmul(node)]
 
     def _sliding_window_kernels(self, node: Node, op: Pool | Conv) -> Sequence[Kernel]:

@@ -52,6 +52,7 @@ class IndexRange(NamedTuple):
     lowest: int
     highest: int
     node: str  # the name of the model's node that takes the indices
+    problem: str  # how an error describes an index outside the range
 
 
 class CalibrationStats(NamedTuple):

@@ -1,7 +1,8 @@
 """Provides the `Builder` through which operators emit primitives. It checks shapes, because kernels trust them."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from compiler.graph.primitives import (
 MAX_ELEMENTS = 2**31 - 1  # GPU kernels index a tensor with 32 bits
 MAX_RANK = 16
 MAX_UNROLLED_STEPS = 4096  # of a loop or recurrence, which is unrolled
+_Result = TypeVar("_Result")
 
 
 def require(condition: object, problem: str) -> None:
@@ -75,6 +77,7 @@ class Builder:
         self.origin = Origin(0, "")  # the ONNX node being lowered,
         self.output_count = 1  # the number of its outputs,
         self.opset = 0  # and its opset
+        self._shared: dict[tuple[Hashable, ...], Any] = {}
         self._sources = {value: frozenset([name]) for name, value in inputs.items()}
 
     def emit(self, op: Primitive, inputs: Sequence[Value], shape: Sequence[int], dtype: np.dtype) -> Value:
@@ -94,6 +97,15 @@ class Builder:
         self.nodes.append(Node(op, list(inputs), output, frozenset([self.origin])))
         self._sources[output] = frozenset().union(*(self._sources.get(value, ()) for value in inputs))
         return output
+
+    def shared(self, make: Callable[..., _Result], *arguments: Hashable) -> _Result:
+        """Return `make(self, *arguments)`, which runs only for the first node that asks, such as the first layer.
+
+        CSE would miss these repeats, since it does not see through views.
+        """
+        if (key := (make, *arguments)) not in self._shared:
+            self._shared[key] = make(self, *arguments)
+        return self._shared[key]
 
     def known(self, value: Value, role: str) -> np.ndarray:
         """Return the data of a value that must be a compile-time constant. `role` names it in the error otherwise."""

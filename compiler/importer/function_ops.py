@@ -6,9 +6,6 @@ import onnx
 import onnx_ir
 from onnx.helper import make_tensor_type_proto, np_dtype_to_tensor_dtype
 
-from compiler.graph.graph import Value
-from compiler.importer.builder import Builder
-from compiler.importer.operators.gathers import check_bounds
 from compiler.importer.registry import Lowered, TensorSequence
 
 
@@ -46,14 +43,6 @@ def function_body(
     defaults = (attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.type)
     known = {default.name: onnx_ir.serde.deserialize_attribute(default) for default in defaults}
     return onnx_ir.serde.deserialize_function(function), known | dict(attributes)
-
-
-def check_attention_lengths(b: Builder, node: onnx_ir.Node, inputs: Sequence[Lowered | None]) -> None:
-    """Add a bounds check of Attention's `nonpad_kv_seqlen`, since ONNX's function would accept any length."""
-    if node.op_type == "Attention" and len(inputs) > 6:
-        keys, lengths = inputs[1], inputs[6]
-        if isinstance(keys, Value) and isinstance(lengths, Value) and keys.rank > 1:
-            check_bounds(b, lengths, 0, keys.shape[-2])
 
 
 def _type_of(value: Lowered | None) -> onnx.TypeProto:

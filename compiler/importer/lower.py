@@ -13,9 +13,10 @@ from onnx.helper import tensor_dtype_to_field
 from compiler.graph.graph import Graph, Origin, Value
 from compiler.graph.primitives import Shape
 from compiler.importer.builder import Builder, require
-from compiler.importer.function_ops import check_attention_lengths, function_body
+from compiler.importer.function_ops import function_body
 from compiler.importer.inputs import input_values
 from compiler.importer.onnx_file import MAX_NODES, opsets
+from compiler.importer.operators.static_cache import attention_over_cache, without_padding
 from compiler.importer.registry import Lowered, TensorSequence, element_type, qualified_name
 from compiler.importer.schemas import check_sequences, checked_schema, find_lowering
 
@@ -118,10 +119,12 @@ class Lowerer:
             arguments = {name: self._argument(each, node, origin, scope) for name, each in attributes.items()}
             lowered = lowering(self.builder, *inputs, **arguments)
             results: Sequence[Lowered | None] = [lowered] if isinstance(lowered, Lowered) else lowered
+        elif attended := attention_over_cache(self.builder, node, inputs, attributes):
+            results = [attended]
         else:
             assert schema.definition
             function, known = function_body(schema.definition, opset, node, inputs, attributes)
-            check_attention_lengths(self.builder, node, inputs)
+            inputs = without_padding(self.builder, node, inputs)
             self._values.update(dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs, strict=False)))
             self.lower_nodes(function.graph, Scope({**scope.opsets, **opsets(function.opset_imports)}, origin, known))
             results = [self._values.get(output) for output in function.outputs]

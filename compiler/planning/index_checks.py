@@ -22,13 +22,18 @@ class IndexChecks:
 
 
 def place_index_checks(graph: Graph) -> IndexChecks:
-    """Add the hidden outputs to the graph. The checks of inputs are left unused, for `drop_unused` to remove."""
+    """Add the hidden outputs to the graph.
+
+    The checks of inputs, and repeats of an earlier check, are left unused, for `drop_unused` to remove.
+    """
     producers, roots = graph.producers(), graph.roots()
     inputs = {value: name for name, value in graph.inputs.items()}
     checks = IndexChecks({name: [] for name in graph.inputs}, {})
+    placed = set()
     for node in graph.nodes:
-        if not (check := node.output.bounds_check):
+        if not (check := node.output.bounds_check) or (node.inputs[0], check.lowest, check.highest) in placed:
             continue
+        placed.add((node.inputs[0], check.lowest, check.highest))
         if name := inputs.get(roots.get(node.inputs[0], node.inputs[0])):
             checks.of_inputs[name].append(IndexBounds(*check, _viewed_positions(node.inputs[0], producers)))
         else:

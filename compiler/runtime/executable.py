@@ -81,6 +81,7 @@ class IndexBounds:
     lowest: int
     highest: int
     node: str
+    problem: str
     elements: np.ndarray | None = None  # the row-major positions of its indices in an input, if they are not all of it
 
 

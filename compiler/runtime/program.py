@@ -177,4 +177,4 @@ def _refuse_indices(name: str, array: np.ndarray, binding: Binding) -> None:
 
 
 def _describe(bounds: IndexBounds) -> str:
-    return f"an index is out of range: the node {bounds.node!r} takes {bounds.lowest} to {bounds.highest}"
+    return f"{bounds.problem}: the node {bounds.node!r} takes {bounds.lowest} to {bounds.highest}"

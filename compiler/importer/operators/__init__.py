@@ -11,6 +11,7 @@ from compiler.importer.operators import (  # noqa: F401
     elementwise,
     gathers,
     grid_sample,
+    group_query_attention,
     normalisations,
     pools,
     products,
@@ -22,5 +23,6 @@ from compiler.importer.operators import (  # noqa: F401
     scatters,
     sequences,
     shapes,
+    static_cache,
     top_k,
 )

@@ -14,12 +14,16 @@ from compiler.importer.registry import element_type, operator
 INDICES_PER_FLAG = 4096  # so that a large test runs in parallel
 
 
-def check_bounds(b: Builder, indices: Value, lowest: int, highest: int) -> None:
-    """Make an index outside this range an error: now if the indices are constant, and otherwise at run time."""
+def check_bounds(b: Builder, indices: Value, lowest: int, highest: int, problem: str = "") -> None:
+    """Make an index outside this range an error: now if the indices are constant, and otherwise at run time.
+
+    `problem` starts the error's message, where the indices stand for something else, such as lengths.
+    """
     require(indices.dtype in INTEGERS, f"its indices are {indices.dtype}")
     if indices.data is not None:
         outside = indices.data[(indices.data < lowest) | (indices.data > highest)]
-        require(not outside.size, f"an index is outside {lowest} to {highest}: {outside[:1].tolist()}")
+        detail = f"outside {lowest} to {highest}: {outside[:1].tolist()}"
+        require(not outside.size, f"{problem}: its input is {detail}" if problem else f"an index is {detail}")
         return
 
     def any_outside(index: Term) -> Term:
@@ -29,7 +33,7 @@ def check_bounds(b: Builder, indices: Value, lowest: int, highest: int) -> None:
     indices = b.reshape(indices, indices.shape or (1,))
     axes = [axis for axis in range(indices.rank) if math.prod(indices.shape[axis + 1 :]) < INDICES_PER_FLAG]
     flags = b.reduce(any_outside, indices, axes=axes, keep=True, dtype=INT32)
-    flags.bounds_check = IndexRange(lowest, highest, b.origin.name)
+    flags.bounds_check = IndexRange(lowest, highest, b.origin.name, problem or "an index is out of range")
 
 
 def check_axis_bounds(b: Builder, indices: Value, size: int) -> None:

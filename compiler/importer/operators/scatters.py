@@ -15,7 +15,6 @@ from compiler.graph.graph import Value
 from compiler.importer.builder import Builder, iota, normalise_axis, require, require_choice
 from compiler.importer.operators.gathers import (
     check_axis_bounds,
-    check_bounds,
     flatten_nd_indices,
     take_along,
     wrap_negative,
@@ -97,24 +96,3 @@ def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, /, *, reduc
     rows = _flatten_around(b, slices, 0)
     updates = b.reshape(updates, (1, targets.size, rows.shape[2]))
     return b.reshape(_scatter(b, rows, b.reshape(targets, (1, targets.size, 1)), updates, reduction), x.shape)
-
-
-@operator("TensorScatter")
-def tensor_scatter(
-    b: Builder, cache: Value, update: Value, starts: Value | None = None, /, *, axis: int = -2, mode: str = "linear"
-) -> Value:
-    require_choice("mode", mode, ("linear", "circular"))
-    axis = normalise_axis(axis, cache.rank)
-    length, count = cache.shape[axis], update.shape[axis]
-    if starts:
-        check_bounds(b, starts, 0, length - count if mode == "linear" else 2**63 - 1)
-
-    def source(position: Term, start: Term) -> Term:
-        distance = position - (start - start / length * length if mode == "circular" else start)
-        step = wrap_negative(distance, length) if mode == "circular" else distance
-        return step.apply("eq", step.clamp(0, count - 1)).where(step, NO_INDEX)
-
-    first = b.along(starts, 0, cache) if starts else Value.of(np.zeros((), INT64))
-    steps = b.map(source, iota(cache.shape, axis), first)
-    chosen = take_along(b, update, b.expand(steps, cache.shape), axis)
-    return b.map(lambda old, new, step: step.apply("eq", NO_INDEX).where(old, new), cache, chosen, steps)
