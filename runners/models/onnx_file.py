@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from runners.git.lfs import refuse_lfs_pointer
 
 _QUANTISERS = ("DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QuantizeLinear")
+_ACCURACY_LEVELS = {2: "fp16", 3: "bf16", 4: "int8"}  # of MatMulNBits
 
 
 def load_model(path: Path) -> ir.Model:
@@ -51,9 +52,18 @@ def stored_precision(model: ir.Model) -> str:
     casts = [node.attributes["to"].value for node in nodes if node.op_type == "Cast" and "to" in node.attributes]
     # One rounding stays within fp32's limit, but each further one magnifies the differences before it.
     types |= {to for to in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if casts.count(to) > 1}
-    if any(node.op_type in _QUANTISERS for node in nodes):
+    permitted = set(map(permitted_precision, nodes))
+    if "int8" in permitted or any(node.op_type in _QUANTISERS for node in nodes):
         return "int8"
-    return "bf16" if ir.DataType.BFLOAT16 in types else "fp16" if ir.DataType.FLOAT16 in types else "fp32"
+    if "bf16" in permitted or ir.DataType.BFLOAT16 in types:
+        return "bf16"
+    return "fp16" if "fp16" in permitted or ir.DataType.FLOAT16 in types else "fp32"
+
+
+def permitted_precision(node: ir.Node) -> str | None:
+    """Return the precision below fp32 to which a MatMulNBits lets a runtime round its input, if there is one."""
+    level = node.attributes.get("accuracy_level") if node.op_type == "MatMulNBits" else None
+    return _ACCURACY_LEVELS.get(level.value) if level and level.type == ir.AttributeType.INT else None
 
 
 def external_data(path: Path, loaded: ir.Model | None = None) -> list[Path]:

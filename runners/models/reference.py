@@ -1,6 +1,7 @@
 """Computes the reference outputs: onnxruntime on the CPU, in float32, with graph optimisations off.
 
-An explicit Cast to a 16-bit float is part of what a model computes, so it still rounds.
+An explicit Cast to a 16-bit float is part of what a model computes, so it still rounds. MatMulNBits'
+`accuracy_level` only permits rounding, so it is dropped.
 """
 
 import tempfile
@@ -12,7 +13,7 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 
-from runners.models.onnx_file import graphs, load_model
+from runners.models.onnx_file import graphs, load_model, permitted_precision
 
 _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")  # of Cast; of Random* and EyeLike; of DequantizeLinear
@@ -41,7 +42,7 @@ def _prepare(path: Path, extra_outputs: Sequence[str], scratch: Path) -> Path:
     model = load_model(path)
     _expose(model.graph, extra_outputs, path)
     try:
-        if not _widen(model) and not extra_outputs:
+        if not any([_widen(model), _drop_accuracy_levels(model), extra_outputs]):
             return path
         copy = scratch / "model.onnx"
         ir.save(model, copy, external_data="model.data", size_threshold_bytes=_INLINE_BYTES)
@@ -92,6 +93,14 @@ def _widen(model: ir.Model) -> bool:
     for node, dtype in roundings.items():
         _round_before(node, dtype)
     return True
+
+
+def _drop_accuracy_levels(model: ir.Model) -> bool:
+    """Make every MatMulNBits multiply in float32. Return whether any was allowed to round its input."""
+    rounding = [node for node in _nodes(model) if permitted_precision(node)]
+    for node in rounding:
+        del node.attributes["accuracy_level"]
+    return bool(rounding)
 
 
 def _nodes(model: ir.Model) -> list[ir.Node]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from runners.zoo import feeds
-from runners.zoo.feeds import Images, SentencePair, Uniform, tokens
+from runners.zoo.feeds import Images, NextToken, Prompt, SentencePair, Uniform, tokens
 from runners.zoo.row import Recipe, ZooRow
 
 _224, _299 = (Images(224),), (Images(299),)
@@ -70,6 +70,15 @@ WHISPER_DECODER = Recipe(
     "Whisper tiny's decoder, 448 tokens",
     "its length is a guess, and it keeps no cache",
 )
+WHISPER_CACHED_DECODER = Recipe(
+    "whisper",
+    "whisper_cached_decoder",
+    (
+        NextToken(feeds.WHISPER, past=224, capacity=448),
+        *(Uniform(f"cross.{layer}.{kind}", (None, 6, 1500, 64)) for layer in range(4) for kind in ("key", "value")),
+    ),
+    "Whisper tiny's decoder, a token after 224",
+)
 
 GRU = Recipe("recurrent", "word_gru", (_WORDS, _HIDDEN), "Two GRU layers, 35 words")
 LSTM = Recipe("recurrent", "word_lstm", (_WORDS, _HIDDEN, _CELL), "Two LSTM layers, 35 words")
@@ -84,6 +93,26 @@ DLRM = Recipe(
 )
 AGENT = Recipe(
     "perceptrons", "agent", (Uniform("observations", (None, 256)),), "A policy network", "the original is unknown"
+)
+
+
+def _llama_rows(name: str, description: str, feed: Prompt | NextToken, batch: int = 1) -> list[ZooRow]:
+    """Return a row for each of the two files that all these rows share. The int4 file's activations are fp16."""
+    rows = []
+    for weights, function in ("fp16", "llama_1b"), ("int4", "llama_1b_int4"):
+        text = f"Llama 3.2 1B in {weights}, {description}"
+        recipe = Recipe("llama_genai", function, (feed,), text, dtype="float16", opset=21, is_large=True)
+        rows.append(ZooRow(f"llama-1b-{name}_{weights}", recipe, "fp16", gpu_batch=batch, cpu_batch=batch))
+    return rows
+
+
+# Each batch counts tokens. The two rows at batch 1 have one capacity, so only the tokens present tell them apart.
+_LLM = (
+    *_llama_rows("prefill", "a prompt", Prompt(feeds.LLAMA_1B), batch=512),
+    *_llama_rows("decode-512", "a token after 512", NextToken(feeds.LLAMA_1B, past=512, capacity=2112)),
+    *_llama_rows("decode-2048", "a token after 2,048", NextToken(feeds.LLAMA_1B, past=2048, capacity=2112)),
+    *_llama_rows("decode-batch32", "a token after 225 to 256", NextToken(feeds.LLAMA_1B, 256, capacity=320), batch=32),
+    ZooRow("whisper-tiny-decoder-cached", WHISPER_CACHED_DECODER),
 )
 
 _FULL = (
@@ -124,7 +153,7 @@ _FULL = (
     ZooRow("bert_base_cased_bf16", BERT_BASE, "bf16", gpu_batch=64),
 )
 
-ROWS: dict[str, ZooRow] = {row.name: row for row in _FULL}
+ROWS: dict[str, ZooRow] = {row.name: row for row in (*_FULL, *_LLM)}
 
 SUITES: dict[str, tuple[str, ...]] = {
     "quick": (
@@ -135,5 +164,6 @@ SUITES: dict[str, tuple[str, ...]] = {
         "resnet50v1_int8",
         "distilgpt2_fp16",
     ),
-    "full": tuple(ROWS),
+    "full": tuple(row.name for row in _FULL),
+    "llm": tuple(row.name for row in _LLM),
 }

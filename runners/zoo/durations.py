@@ -40,4 +40,14 @@ ESTIMATED_SECONDS = {
     "whisper-tiny-encoder": 33,
     "whisper-tiny-decoder": 42,
     "bert_base_cased_bf16": 48,
+    # These are guesses, from `tinyllama` and the sizes of their files and caches.
+    "llama-1b-prefill_fp16": 220,
+    "llama-1b-prefill_int4": 180,
+    "llama-1b-decode-512_fp16": 110,
+    "llama-1b-decode-512_int4": 70,
+    "llama-1b-decode-2048_fp16": 110,
+    "llama-1b-decode-2048_int4": 70,
+    "llama-1b-decode-batch32_fp16": 150,
+    "llama-1b-decode-batch32_int4": 110,
+    "whisper-tiny-decoder-cached": 25,
 }

@@ -1,4 +1,4 @@
-"""Generates the seeded inputs that zoo models are fed: images, sentence pairs, token ids and plain arrays."""
+"""Generates the seeded inputs that zoo models are fed: images, sentence pairs, token ids, KV caches and arrays."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ CRITEO_TABLES = (
     *(_CAP, 39043, 17289, 7420, 20263, 3, 7120, 1543, 63, _CAP, _CAP, 403346, 10),
     *(2208, 11938, 155, 4, 976, 14, _CAP, _CAP, _CAP, 585935, 12972, 108, 36),
 )
+_KEY_STD = 1.6  # about that of the keys that the models compute, so that attention to the past is as sharp
+_LENGTHS = 32  # how many different lengths the sequences of a batch have
 _PATCH_SIZES = (1, 4, 16, 64)  # in pixels
 Shapes = dict[str, tuple[int, ...]]
 Arrays = dict[str, np.ndarray]
@@ -83,4 +85,72 @@ def tokens(length: int, words: int) -> Uniform:
     return Uniform("input_ids", (None, length), words)
 
 
-Feed = Images | SentencePair | Uniform
+@dataclass(frozen=True)
+class CachedDecoder:
+    """The sizes that fix the inputs of a decoder with a KV cache."""
+
+    words: int
+    layers: int
+    key_heads: int
+    head_width: int
+    dtype: str
+
+    def shapes(self, batch: int, new: int, capacity: int) -> Shapes:
+        pasts = (f"past_key_values.{layer}.{kind}" for layer in range(self.layers) for kind in ("key", "value"))
+        cache = dict.fromkeys(pasts, (batch, self.key_heads, capacity, self.head_width))
+        return {"input_ids": (batch, new), "attention_mask": (batch, capacity), **cache}
+
+    def generate(self, lengths: np.ndarray, new: int, capacity: int, random: np.random.Generator) -> Arrays:
+        """Make `new` tokens for each sequence, after `lengths` cached ones.
+
+        The rest of the cache is zero, as onnxruntime leaves it, so a cache written in place has the same outputs.
+        """
+        shapes = self.shapes(len(lengths), new, capacity)
+        arrays: Arrays = {
+            "input_ids": random.integers(0, self.words, shapes["input_ids"], dtype=np.int64),
+            "attention_mask": (np.arange(capacity) < lengths[:, None] + new).astype(np.int64),
+        }
+        for name in [name for name in shapes if name not in arrays]:
+            arrays[name] = np.zeros(shapes[name], self.dtype)
+            spread = math.sqrt(12) * (_KEY_STD if name.endswith("key") else 1)
+            for sequence, length in zip(arrays[name], lengths, strict=True):
+                used = sequence[:, :length]
+                used[:] = (random.random(used.shape, dtype=np.float32) - 0.5) * spread
+        return arrays
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One sequence's first tokens, and an empty cache that they fill. Its batch is the number of tokens."""
+
+    decoder: CachedDecoder
+
+    def shapes(self, batch: int) -> Shapes:
+        return self.decoder.shapes(1, batch, capacity=batch)
+
+    def generate(self, batch: int, random: np.random.Generator) -> Arrays:
+        return self.decoder.generate(np.zeros(1, np.int64), batch, batch, random)
+
+
+@dataclass(frozen=True)
+class NextToken:
+    """One token for each sequence, and a cache of random keys and values.
+
+    The first sequence has `past` cached tokens, and each later one has one fewer, so each needs its own position.
+    """
+
+    decoder: CachedDecoder
+    past: int
+    capacity: int
+
+    def shapes(self, batch: int) -> Shapes:
+        return self.decoder.shapes(batch, 1, self.capacity)
+
+    def generate(self, batch: int, random: np.random.Generator) -> Arrays:
+        return self.decoder.generate(self.past - np.arange(batch) % _LENGTHS, 1, self.capacity, random)
+
+
+LLAMA_1B = CachedDecoder(words=128_256, layers=16, key_heads=8, head_width=64, dtype="float16")
+WHISPER = CachedDecoder(WHISPER_WORDS, layers=4, key_heads=6, head_width=64, dtype="float32")
+
+Feed = Images | SentencePair | Uniform | Prompt | NextToken

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-_IR_VERSION = 8  # the one released with opset 17
+_OLDEST_IR_VERSION = 8  # the one released with opset 17
 _SMALLEST_EXTERNAL = 1 << 16  # bytes
 _PAGE = 4096  # ONNX asks for external tensors to start on one, so that they can be mapped
 _TENSORFLOW_NAMES = {
@@ -43,11 +43,12 @@ class GraphBuilder:
         self.element_type = helper.np_dtype_to_tensor_dtype(self.dtype)
         self._data = data
         self._node_names: set[str] = set()
+        imports = [helper.make_opsetid("", opset)]
         self.model = helper.make_model(
             helper.make_graph([], name, [], []),
             producer_name="pacebot",
-            ir_version=_IR_VERSION,
-            opset_imports=[helper.make_opsetid("", opset)],
+            ir_version=max(helper.find_min_ir_version_for(imports), _OLDEST_IR_VERSION),
+            opset_imports=imports,
         )
 
     def input(self, name: str, shape: Dimensions, dtype: DTypeLike | None = None) -> str:
@@ -61,6 +62,11 @@ class GraphBuilder:
         producer.output[list(producer.output).index(value)] = name
         self.model.graph.output.append(helper.make_tensor_value_info(name, self.element_type, shape))
         return name
+
+    def declare(self, value: str, shape: Dimensions) -> str:
+        """Record the shape of a float value that ONNX cannot infer, because its operator is not a standard one."""
+        self.model.graph.value_info.append(helper.make_tensor_value_info(value, self.element_type, shape))
+        return value
 
     def parameter(self, scope: str, name: str) -> str:
         """Names a weight as PyTorch does: ("/layer1/layer1.0/conv1", "weight") gives layer1.0.conv1.weight."""
@@ -78,12 +84,16 @@ class GraphBuilder:
         return self.weight(scope, name, self.random(scope, name, shape, std, mean))
 
     def weight(self, scope: str, name: str, values: np.ndarray) -> str:
-        name, values = self.parameter(scope, name), np.ascontiguousarray(values, self.dtype)
+        return self.initializer(self.parameter(scope, name), np.ascontiguousarray(values, self.dtype))
+
+    def initializer(self, name: str, values: np.ndarray) -> str:
+        """Store a contiguous array in its own type."""
         if not self._data or values.nbytes < _SMALLEST_EXTERNAL:
             self.model.graph.initializer.append(numpy_helper.from_array(values, name))
             return name
         self._data.write(bytes(-self._data.tell() % _PAGE))
-        tensor = self.model.graph.initializer.add(name=name, data_type=self.element_type, dims=values.shape)
+        kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+        tensor = self.model.graph.initializer.add(name=name, data_type=kind, dims=values.shape)
         tensor.data_location = onnx.TensorProto.EXTERNAL
         place = {"location": Path(self._data.name).name, "offset": self._data.tell(), "length": values.nbytes}
         for key, value in place.items():
@@ -111,6 +121,8 @@ class GraphBuilder:
             repeats += 1
             name = f"{scope}/{label}_{repeats}"
         self._node_names.add(name)
+        if (domain := attributes.get("domain", "")) not in (each.domain for each in self.model.opset_import):
+            self.model.opset_import.append(helper.make_opsetid(domain, 1))
         outputs = [f"{name}{':' if self.tensorflow else '_output_'}{number}" for number in range(count)]
         self.model.graph.node.append(helper.make_node(op_type, names, outputs, name, **attributes))
         return outputs

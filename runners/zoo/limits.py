@@ -42,4 +42,14 @@ LIMITS: dict[str, tuple[float, float]] = {
     "whisper-tiny-encoder": (3e-6, 1.5e-3),  # 1.0e-6, 5.7e-4, 0.083, 1.1
     "whisper-tiny-decoder": (4e-6, 2.5e-3),  # 1.2e-6, 8.0e-4, 0.043, 1.2
     "bert_base_cased_bf16": (1.5e-2, 2.5e-2),  # 5.0e-3, 1.4e-2, 0.054, 1.1
+    # No GPU has run these. They have the limit of the other fp16 transformers there, or of the uncached decoder.
+    "llama-1b-prefill_fp16": (5e-3, 7e-3),
+    "llama-1b-prefill_int4": (5e-3, 7e-3),
+    "llama-1b-decode-512_fp16": (5e-3, 7e-3),
+    "llama-1b-decode-512_int4": (5e-3, 7e-3),
+    "llama-1b-decode-2048_fp16": (5e-3, 7e-3),
+    "llama-1b-decode-2048_int4": (5e-3, 7e-3),
+    "llama-1b-decode-batch32_fp16": (5e-3, 7e-3),
+    "llama-1b-decode-batch32_int4": (5e-3, 7e-3),
+    "whisper-tiny-decoder-cached": (4e-6, 2.5e-3),
 }

@@ -29,4 +29,7 @@ MEGABYTES = {
     "whisper_encoder": 33,
     "whisper_decoder": 118,
     "bert_base_cased": 433,
+    "llama_1b_fp16": 2488,
+    "llama_1b_int4_fp16": 1237,
+    "whisper_cached_decoder": 114,
 }

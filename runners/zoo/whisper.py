@@ -1,12 +1,13 @@
-"""Builds Whisper tiny: its encoder, and its decoder for a whole text, with no KV cache."""
+"""Builds Whisper tiny: its encoder, its decoder for a whole text, and its decoder for one token with a KV cache."""
 
 import math
 
 import numpy as np
 
 from runners.zoo import transformer as blocks
-from runners.zoo.feeds import WHISPER_WORDS
+from runners.zoo.feeds import WHISPER, WHISPER_WORDS
 from runners.zoo.graph import BATCH, GraphBuilder
+from runners.zoo.kv_cache import SEQUENCES, KvCache
 from runners.zoo.transformer import BIAS_STD, SCORE_GAIN, Sizes
 
 _WIDTH = 384
@@ -47,9 +48,46 @@ def whisper_decoder(graph: GraphBuilder) -> None:
         x = _feed_forward(
             graph, f"/layers.{index}", _attention(graph, f"/layers.{index}/encoder_attn", x, _TEXT, audio), _TEXT
         )
+    graph.output(_logits(graph, x, table), "logits", [BATCH, _TEXT.tokens, WHISPER_WORDS])
+
+
+def whisper_cached_decoder(graph: GraphBuilder) -> None:
+    """Build the same decoder for one token. The audio's keys and values are inputs, since no step changes them."""
+    ids = graph.input("input_ids", [SEQUENCES, 1], np.int64)
+    cache = KvCache(graph, WHISPER, _TEXT.heads)
+    table = graph.seeded_weight("/embed_tokens", "weight", [WHISPER_WORDS, _WIDTH], std=0.5)
+    positions = graph.op("/embed_positions", "Unsqueeze", cache.last_positions, [1])
+    places = blocks.embedding(graph, "/embed_positions", positions, _TEXT.tokens, _WIDTH, std=0.3)
+    x = graph.op("", "Add", graph.op("/embed_tokens", "Gather", table, ids), places)
+    for index in range(_TEXT.layers):
+        x = _cached_cross_attention(graph, index, _cached_self_attention(graph, index, x, cache))
+        x = _feed_forward(graph, f"/layers.{index}", x, _TEXT)
+    cache.add_outputs(_logits(graph, x, table))
+
+
+def _logits(graph: GraphBuilder, x: str, table: str) -> str:
     x = blocks.layer_norm(graph, "/layer_norm", x, _WIDTH)
-    logits = graph.op("/proj_out", "MatMul", x, graph.op("/proj_out", "Transpose", table, perm=[1, 0]))
-    graph.output(logits, "logits", [BATCH, _TEXT.tokens, WHISPER_WORDS])
+    return graph.op("/proj_out", "MatMul", x, graph.op("/proj_out", "Transpose", table, perm=[1, 0]))
+
+
+def _cached_self_attention(graph: GraphBuilder, layer: int, x: str, cache: KvCache) -> str:
+    scope = f"/layers.{layer}/self_attn"
+    normed = blocks.layer_norm(graph, f"{scope}_layer_norm", x, _WIDTH)
+    query = blocks.linear(graph, f"{scope}/q_proj", normed, _WIDTH, _WIDTH, SCORE_GAIN)
+    key = blocks.linear(graph, f"{scope}/k_proj", normed, _WIDTH, _WIDTH, SCORE_GAIN, bias=False)
+    value = blocks.linear(graph, f"{scope}/v_proj", normed, _WIDTH, _WIDTH)
+    context = cache.attend(scope, layer, [query, key, value])
+    return blocks.add_branch(graph, f"{scope}/out_proj", x, context, _WIDTH, _WIDTH)
+
+
+def _cached_cross_attention(graph: GraphBuilder, layer: int, x: str) -> str:
+    scope = f"/layers.{layer}/encoder_attn"
+    shape: list[int | str] = [SEQUENCES, _AUDIO.heads, _AUDIO.tokens, _AUDIO.head_width]
+    key, value = (graph.input(f"cross.{layer}.{kind}", shape) for kind in ("key", "value"))
+    normed = blocks.layer_norm(graph, f"{scope}_layer_norm", x, _WIDTH)
+    query = blocks.heads(graph, f"{scope}/q_proj", normed, _TEXT, SCORE_GAIN)
+    context = blocks.attend(graph, scope, query, key, value, None, _TEXT)
+    return blocks.add_branch(graph, f"{scope}/out_proj", x, context, _WIDTH, _WIDTH)
 
 
 def _attention(

@@ -9,7 +9,9 @@ import numpy as np
 import onnx
 
 from runners.zoo import ZooRow
+from runners.zoo.feeds import NextToken, Prompt
 from runners.zoo.graph import GraphBuilder
+from runners.zoo.kv_cache import NEW_TOKENS
 
 
 class _WithoutWeights(GraphBuilder):
@@ -25,11 +27,13 @@ class _WithoutWeights(GraphBuilder):
 
 @dataclass(frozen=True)
 class Outline:
-    """A row's model for one sample, without its weights' values."""
+    """A row's model for one sample or one prompt, without its weights' values."""
 
     model: onnx.ModelProto
     shapes: dict[str, list[int]]  # of every value
     weights: set[str]
+    batch: int  # a prompt's tokens, and otherwise 1
+    past: int  # tokens in the KV cache
 
     @property
     def parameters(self) -> int:
@@ -40,7 +44,7 @@ class Outline:
 
     @property
     def gigaflops(self) -> float:
-        return sum(2 * self._multiply_adds(node) for node in self.model.graph.node) / 1e9
+        return sum(2 * self._multiply_adds(node) for node in self.model.graph.node) / 1e9 / self.batch
 
     def _multiply_adds(self, node: onnx.NodeProto) -> int:
         x, weights, recurrent, *_ = (*(self.shapes.get(name, []) for name in node.input), [], [], [])
@@ -51,24 +55,33 @@ class Outline:
                 return math.prod(x) * math.prod(weights[1:])
             case "Gemm" | "MatMul":
                 return math.prod(self.shapes[node.output[0]]) * x[-1]
+            case "GroupQueryAttention":
+                return 2 * math.prod(self.shapes[node.output[0]]) * (self.past + self.batch)
             case "GRU" | "LSTM":
                 return x[0] * (math.prod(weights) + math.prod(recurrent))
         return 0
 
 
 def outline(row: ZooRow) -> Outline:
-    """The shapes come from onnx's own strict inference."""
-    recipe, fed = row.recipe, row.input_shapes(1)
+    """The shapes come from onnx's own strict inference. An int4 model is outlined before it is quantised."""
+    recipe, feed = row.recipe, row.recipe.feeds[0]
+    batch = row.cpu_batch if isinstance(feed, Prompt) else 1
+    fed, sizes = row.input_shapes(batch), {NEW_TOKENS: batch}
     builder = _WithoutWeights(recipe.function, recipe.dtype, recipe.opset, recipe.tensorflow, None)
-    getattr(import_module(f"runners.zoo.{recipe.family}"), recipe.function)(builder)
+    getattr(import_module(f"runners.zoo.{recipe.family}"), recipe.function.removesuffix("_int4"))(builder)
     for value in builder.model.graph.input:
         for dimension, size in zip(value.type.tensor_type.shape.dim, fed.get(value.name, ()), strict=False):
             assert dimension.dim_param or dimension.dim_value == size
+            sizes[dimension.dim_param] = size
             dimension.dim_value = size
+    for value in builder.model.graph.value_info:
+        for dimension in value.type.tensor_type.shape.dim:
+            dimension.dim_value = dimension.dim_value or sizes[dimension.dim_param]
     graph = onnx.shape_inference.infer_shapes(builder.model, strict_mode=True, data_prop=True).graph
     values = [*graph.input, *graph.value_info, *graph.output]
     shapes = {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
-    return Outline(builder.model, shapes, {value.name for value in graph.input} - set(fed))
+    past = feed.past if isinstance(feed, NextToken) else 0
+    return Outline(builder.model, shapes, {value.name for value in graph.input} - set(fed), batch, past)
 
 
 def gigaflops(row: ZooRow) -> float:

@@ -6,7 +6,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from runners.models.onnx_file import load_model, stored_precision
 from runners.models.reference import reference_outputs
+from runners.zoo.graph import GraphBuilder, seeded
+from runners.zoo.llama_genai import quantise
 
 HEADER = '<ir_version: 8, opset_import: ["": 19, "local": 1]>'
 
@@ -133,3 +136,16 @@ def test_onnxruntime_errors_are_raised_and_not_printed(tmp_path, capfd):
     with pytest.raises(ValueError, match=r"cannot run .*model\.onnx.*Reshape"):
         reference_outputs(path, [{"x": np.float32([1, 2, 3])}])
     assert capfd.readouterr() == ("", "")
+
+
+def test_an_int4_product_is_in_float32_though_its_accuracy_level_loosens_the_limit(tmp_path):
+    packed, scales = quantise(seeded("weight", [8, 64], std=1), np.dtype(np.float32))
+    feed, results = {"x": seeded("x", [1, 64], std=1)}, {}
+    for level in 0, 4:
+        graph = GraphBuilder("product", np.float32, 21, False, None)
+        operands = graph.input("x", [1, 64]), graph.initializer("w", packed), graph.initializer("scales", scales)
+        sizes = {"K": 64, "N": 8, "bits": 4, "block_size": 32, "accuracy_level": level}
+        graph.output(graph.op("", "MatMulNBits", *operands, domain="com.microsoft", **sizes), "y", [1, 8])
+        onnx.save(graph.model, path := tmp_path / "model.onnx")
+        results[stored_precision(load_model(path))] = reference_outputs(path, [feed])[0]["y"]
+    np.testing.assert_array_equal(results["int8"], results["fp32"])

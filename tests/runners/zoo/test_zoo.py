@@ -57,6 +57,10 @@ PUBLISHED = {
     "t5_encoder": (1224, 74),
     "whisper_encoder": (8.21, 36.94),
     "whisper_decoder": (29.55, 34.1),
+    # These count a token. The cached decoder lacks the projections of the audio.
+    "whisper_cached_decoder": (28.37, 0.0669),
+    "llama_1b": (1235.8, 2.505),
+    "llama_1b_int4": (1235.8, 2.505),
 }
 RECIPES = {row.recipe.name: row for row in ROWS.values()}
 QUICK_RECIPES = {ROWS[name].recipe.name for name in SUITES["quick"]}
@@ -98,7 +102,8 @@ def assert_fails_by_a_margin(name, cache, actual):
 @pytest.mark.parametrize("name", marked([n for n in RECIPES if n != "agent"], lambda name: name in QUICK_RECIPES))
 def test_models_are_valid_and_full_size(name):
     found = outline(RECIPES[name])
-    onnx.checker.check_model(found.model, full_check=True)
+    if RECIPES[name].recipe.family != "llama_genai":  # onnxruntime has operators of its own in ONNX's domain
+        onnx.checker.check_model(found.model, full_check=True)
     millions, gigaflops = PUBLISHED[RECIPES[name].recipe.function]
     assert found.parameters / 1e6 == pytest.approx(millions, rel=1.5e-3)
     assert found.gigaflops == pytest.approx(gigaflops, rel=6e-3, abs=1e-4)
@@ -145,12 +150,14 @@ def test_the_manual_lists_every_row_with_its_precision_batches_and_tolerances():
 
 
 def test_suites_and_batches():
-    assert set(SUITES["full"]) == set(ROWS) == set(ESTIMATED_SECONDS)
+    assert {*SUITES["full"], *SUITES["llm"]} == set(ROWS) == set(ESTIMATED_SECONDS)
     assert {ROWS[name].precision for name in SUITES["quick"]} == {"fp32", "fp16", "int8"}
     assert {name: row.batch("cpu") for name, row in ROWS.items() if row.batch("cpu") > 1} == {
         "torchvision-resnet50": 4,
         "torchvision-resnet50_fp16": 4,
         "slim-mobilenet": 8,
+        **dict.fromkeys(["llama-1b-prefill_fp16", "llama-1b-prefill_int4"], 512),
+        **dict.fromkeys(["llama-1b-decode-batch32_fp16", "llama-1b-decode-batch32_int4"], 32),
     }
     assert [ROWS[name].batch("cuda") for name in SUITES["quick"]] == [1, 64, 8, 1, 1, 16]
 
