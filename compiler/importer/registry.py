@@ -4,7 +4,7 @@ Such a function takes the builder, then the node's inputs by position and its at
 node with an attribute that the function does not name is refused, so none can be ignored by accident.
 
 ONNX has no schema for onnxruntime's contrib operators, so there the function's signature is the schema: an input is
-optional if its annotation allows None, and an attribute's annotation is `int`, `float`, `str` or `Integers`.
+optional if its annotation allows None, and an attribute's annotation is `int`, `float`, `str` or a sequence of one.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -21,6 +21,8 @@ ATTRIBUTE_TYPES = {
     float: AttributeType.FLOAT,
     str: AttributeType.STRING,
     Integers: AttributeType.INTS,
+    Sequence[float]: AttributeType.FLOATS,
+    Sequence[str]: AttributeType.STRINGS,
 }
 # onnxruntime has these at every opset, and its optimiser writes them without raising the model's.
 FIRST_OPSETS = {"LayerNormalization": 17}

@@ -6,6 +6,11 @@
 from compiler.importer.operators import (  # noqa: F401
     activations,
     arg_reductions,
+    bitsandbytes,
+    contrib_attention,
+    contrib_layers,
+    contrib_normalisations,
+    contrib_quantised,
     control_flow,
     convolutions,
     elementwise,

@@ -82,7 +82,7 @@ def layer_normalization(
     ]
 
 
-@operator("RMSNormalization")
+@operator("RMSNormalization", "SimplifiedLayerNormalization")  # the second is onnxruntime's, in ONNX's domain
 def rms_normalization(
     b: Builder, x: Value, scale: Value, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:

@@ -13,12 +13,14 @@ from compiler.graph.formula import Term
 from compiler.graph.graph import Value
 from compiler.importer.builder import Builder, check_unroll_limit, require, require_choice
 from compiler.importer.operators.activations import ACTIVATIONS
+from compiler.importer.operators.contrib_quantised import dynamic_product
 from compiler.importer.operators.gathers import check_bounds
-from compiler.importer.registry import operator
+from compiler.importer.registry import MICROSOFT, operator
 
 Activation = Callable[[Term], Term]
 State = list[Value]  # the hidden state, and then an LSTM's cell
 Step = Callable[[Value, State], State]  # takes one time step's projected input
+Multiply = Callable[[Value, Value], Value]  # an input or a hidden state, by its weights
 Names = Sequence[str]
 
 
@@ -31,13 +33,14 @@ class Direction:
     weights: Value  # [hidden, gates x hidden]
     bias: Value
     activations: list[Activation]
+    multiply: Multiply
 
     def gates(self, x: Value) -> list[Value]:
         size = self.weights.shape[0]
         return [self.b.slice(x, {x.rank - 1: range(start, start + size)}) for start in range(0, x.shape[-1], size)]
 
     def product(self, hidden: Value, weights: Value, *added: Value) -> Value:
-        return self.b.map(lambda first, *others: sum(others, first), self.b.matmul(hidden, weights), *added)
+        return self.b.map(lambda first, *others: sum(others, first), self.multiply(hidden, weights), *added)
 
 
 def _activations(names: Names, clip: float | None) -> list[Activation]:
@@ -57,7 +60,9 @@ def _unroll(
     direction: str,
     hidden_size: int | None,
     layout: int,
+    products: Callable[[int], Sequence[Multiply]] | None = None,
 ) -> list[Value]:
+    """`products` gives a direction's two products, of the input and of the hidden state, if they are not plain."""
     x, weights, recurrent, biases, lengths, *initial = inputs
     assert x and weights and recurrent
     require_choice("direction", direction, ("forward", "reverse", "bidirectional"))
@@ -81,8 +86,10 @@ def _unroll(
             b.transpose(b.pick(matrices, 0, number), (1, 0)) for matrices in (weights, recurrent)
         )
         bias, recurrent_bias = (b.pick(b.pick(biases, 0, number), 0, half) for half in range(2))
-        projected = b.map(lambda x, c: x + c, b.matmul(x, input_weights), bias)
-        step = make_step(Direction(b, number, hidden_weights, recurrent_bias, functions[number * len(defaults) :]))
+        project, multiply = products(number) if products else (b.matmul, b.matmul)
+        projected = b.map(lambda x, c: x + c, project(x, input_weights), bias)
+        own = functions[number * len(defaults) :]
+        step = make_step(Direction(b, number, hidden_weights, recurrent_bias, own, multiply))
         times = range(steps)[:: -1 if number or direction == "reverse" else 1]
         hidden, end = _run(b, step, projected, [b.pick(start, 0, number) for start in starts], times, lengths)
         outputs.append(hidden)
@@ -207,3 +214,36 @@ def lstm(
     *others, peepholes = _padded(inputs, 8)
     step, defaults = partial(_lstm_step, peepholes), ["Sigmoid", "Tanh", "Tanh"]
     return _unroll(b, others, step, 4, defaults, activations, clip, direction, hidden_size, layout)
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT)
+def quantised_lstm(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    recurrent: Value,
+    biases: Value | None,
+    lengths: Value | None,
+    hidden: Value | None,
+    cell: Value | None,
+    peepholes: Value | None,
+    /,
+    *parameters: Value,
+    activations: Names = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> list[Value]:
+    """Multiply 8-bit weights, which come transposed, by the whole input and by each hidden state, quantised alone."""
+    if input_forget:
+        raise NotImplementedError("input_forget")
+    require(len(parameters) == 4, "it needs a scale and a zero point for each of its two weights")
+
+    def products(number: int) -> list[Multiply]:
+        own = [b.pick(each, 0, number) for each in parameters]
+        return [lambda x, w: dynamic_product(b, x, w, *own[:2]), lambda x, w: dynamic_product(b, x, w, *own[2:])]
+
+    inputs = [x, b.move(weights, 1, 2), b.move(recurrent, 1, 2), biases, lengths, hidden, cell]
+    step, defaults = partial(_lstm_step, peepholes), ["Sigmoid", "Tanh", "Tanh"]
+    return _unroll(b, inputs, step, 4, defaults, activations, clip, direction, hidden_size, 0, products)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import compiler
-from tests.compiler.models import arrays, kinds, write_model
+from tests.compiler.models import arrays, write_model
 
 POSITIONS = [[0, 1, 2], [9, 4, 7]]
 ANGLES = np.arange(10, dtype=np.float32)[:, None] * np.linspace(0.1, 1, 8, dtype=np.float32)
@@ -25,7 +25,7 @@ def test_rotary_embedding(check, attributes, shape, positions):
 
 def test_the_rotation_is_one_kernel(check):
     program = check(BODY.format("interleaved=0"), {"x": (2, 3, 32)}, TABLES | {"p": POSITIONS})
-    assert len(kinds(program)) == 1
+    assert len(program._executable.steps) == 1
 
 
 @pytest.mark.parametrize("first", [-1, 8])
