@@ -201,15 +201,15 @@ class RowReduction:
 
     def _combine(self, operation: str, total: Val) -> Val:
         warp = machine().warp
-        total = _butterfly_reduce(operation, reduce_lanes(operation, total), min(self.team, warp))
+        total = butterfly_reduce(operation, reduce_lanes(operation, total), min(self.team, warp))
         if self.team > warp:
-            total = _butterfly_reduce(
+            total = butterfly_reduce(
                 operation, machine().exchange_across_warps(total, self.team // warp), self.team // warp
             )
         return total
 
 
-def _butterfly_reduce(operation: str, total: Val, members: int) -> Val:
+def butterfly_reduce(operation: str, total: Val, members: int) -> Val:
     for bit in range(members.bit_length() - 1):
         total = COMBINE[operation](total, machine().shuffle_xor(total, 1 << bit))
     return total

@@ -34,7 +34,7 @@ from compiler.codegen.language import (
 from compiler.codegen.operands import Operand
 from compiler.cuda import ptx
 from compiler.dtypes import FLOAT32, INT32
-from compiler.gpu.attention_base import LOWEST, AttentionKernel
+from compiler.gpu.attention_base import LOWEST, AttentionKernel, KeyRange
 from compiler.gpu.machine import CHUNK, gpu
 from compiler.runtime.executable import Grid
 
@@ -54,8 +54,8 @@ def attention_heights(depth: int, rows: int, processors: int) -> list[int]:
 class QueryGroup:
     """The online softmax's state for 16 queries, the rows of one `mma`. Each thread holds parts of two of them."""
 
-    def __init__(self, fragments: list[list[Val]], scores: list[Epilogue], ends: list[Val], depth: int) -> None:
-        self.fragments, self.scores, self.ends = fragments, scores, ends
+    def __init__(self, fragments: list[list[Val]], scores: list[Epilogue], visible: list[KeyRange], depth: int) -> None:
+        self.fragments, self.scores, self.visible = fragments, scores, visible
         self.row_max = [Var(constant(LOWEST, FLOAT32)) for _ in range(2)]
         self.row_sum = [Var(constant(0, FLOAT32)) for _ in range(2)]
         self.output_sums = [[Var(constant(0, FLOAT32)) for _ in range(4)] for _ in range(depth // 8)]
@@ -163,10 +163,10 @@ class FlashAttention(AttentionKernel):
         lane = gpu().thread_index() % ptx.WARP
         tokens = [minimum(top + row + lane // 4 + 8 * half, as_index(self.queries) - 1) for half in range(2)]
         scores = [self.scores.row(head * self.queries + token) for token in tokens]
-        ends = [*map(self._keys_of_query, tokens)]
+        visible = [*map(self._keys_of_query, tokens)]
         chunks = range(0, self.depth * self._dtype.itemsize // CHUNK, 2)
         fragments = [self._load(self._chunk(ptx.shared_memory(), row + lane % 16, lane // 16 + i)) for i in chunks]
-        return QueryGroup(fragments, scores, ends, self.depth)
+        return QueryGroup(fragments, scores, visible, self.depth)
 
     def _load(self, address: Val) -> list[Val]:
         bits = ptx.ldmatrix(address)
@@ -193,7 +193,7 @@ class FlashAttention(AttentionKernel):
                 for first in range(0, 2, lanes):
                     key = first_key + gpu().thread_index() % 4 * 2 + (8 * j + first)
                     products = vector(block[2 * half + first :][:lanes])
-                    scores += self._masked_scores(formula, products, key, group.ends[half])
+                    scores += self._masked_scores(formula, products, key, group.visible[half])
             weights = group.online_softmax(half, scores, self.scale)
             words = vector(weights).to(self._dtype).bitcast_to(INT32).split()
             pairs.append([*map(ptx.round_to_tf32, words)] if self._dtype == FLOAT32 else words)
@@ -227,7 +227,7 @@ class FlashAttention(AttentionKernel):
         lane = gpu().thread_index() % ptx.WARP
         for half in range(2):
             token = top + lane // 4 + 8 * half
-            scale = 1 / _across_row(Val.__add__, group.row_sum[half].get())
+            scale = self._output_scale(token, group.row_max[half], _across_row(Val.__add__, group.row_sum[half].get()))
             start = output.at([token]).start
             blocks = [[total.get() * scale for total in block[2 * half : 2 * half + 2]] for block in group.output_sums]
             if self._dtype == FLOAT32:

@@ -17,6 +17,7 @@ from compiler.codegen.kernel import Kernel, Size
 from compiler.codegen.schedule import view_of
 from compiler.cuda import tiles, wgmma_attention
 from compiler.cuda.attention import FlashAttention, attention_heights
+from compiler.cuda.cache_attention import tensor_core_tile
 from compiler.cuda.fragments import FragmentEpilogue
 from compiler.cuda.mma import MmaGemm
 from compiler.cuda.ptx import WARP
@@ -29,6 +30,7 @@ from compiler.cuda.wgmma_plan import (
     wgmma_candidates,
 )
 from compiler.dtypes import FLOAT32, HALVES, UINT8
+from compiler.gpu.cache_attention import CacheTile
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
 from compiler.gpu.machine import CHUNK
 from compiler.gpu.schedule import GpuSchedule
@@ -157,3 +159,8 @@ class TargetSchedule(GpuSchedule):
             kind = wgmma_attention.WgmmaAttention
         heights = attention_heights(depth, node.output.size // depth, self.target.processors)
         return kind.candidates(node, operands, heights, self.workers)
+
+    def _cache_tile(self, dtype: np.dtype, depth: int, queries: int, kv_heads: int) -> CacheTile | None:
+        has_tensor_cores = self.target.matrix_instructions and (dtype in HALVES or self.target.tf32)
+        tile = tensor_core_tile(dtype, depth, queries, kv_heads, self.target) if has_tensor_cores else None
+        return tile or super()._cache_tile(dtype, depth, queries, kv_heads)

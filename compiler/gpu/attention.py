@@ -45,6 +45,11 @@ BLOCK_QUERIES = 64
 STORED_LANES = 4  # the vector width that the output is aligned for
 
 
+def tile_shapes(height: int, step: int, depth: int) -> Shapes:
+    """Returns the shapes of the shared-memory tiles of the queries, keys, values and softmax weights."""
+    return (height, depth), (step, depth), (depth, step), (height, step)
+
+
 @dataclass(frozen=True)
 class TiledAttention(AttentionKernel):
     multiplier: WarpMultiplier
@@ -66,8 +71,7 @@ class TiledAttention(AttentionKernel):
 
     @property
     def _shared_shapes(self) -> Shapes:
-        """The shapes of the shared-memory tiles of the queries, keys, values and softmax weights."""
-        return (self.height, self.depth), (self._step, self.depth), (self.depth, self._step), (self.height, self._step)
+        return tile_shapes(self.height, self._step, self.depth)
 
     def program(self, stage: Stage) -> Callable[..., None]:
         attend = stage(TiledAttention._attend)
@@ -105,7 +109,7 @@ class TiledAttention(AttentionKernel):
             gpu().barrier()
             multiplier.add_products(output_sums, weights.from_row(warp_top), values, self._step)
             gpu().barrier()
-        scale = 1 / self._across_row(Val.__add__, row_sum.get())
+        scale = self._output_scale(token, row_max, self._across_row(Val.__add__, row_sum.get()))
         with when(token < self.queries):
             for j, run in enumerate(output_sums[0]):
                 for first in range(0, multiplier.run, STORED_LANES):
@@ -126,11 +130,11 @@ class TiledAttention(AttentionKernel):
                 yield row, chunk * size, start.load_raw(Span(chunk * size, size))
 
     def _scores(self, products: Accumulators, head: Val, token: Val, first_key: Val) -> list[Val]:
-        formula, end, scores = self.scores.row(head * self.queries + token), self._keys_of_query(token), []
+        formula, visible, scores = self.scores.row(head * self.queries + token), self._keys_of_query(token), []
         for j, run in enumerate(products[0]):
             for first in range(0, self.multiplier.run, self.score_lanes):
                 key = first_key + (j * BLOCK_COLUMNS + first)
-                scores += self._masked_scores(formula, run.get().part(first, self.score_lanes), key, end)
+                scores += self._masked_scores(formula, run.get().part(first, self.score_lanes), key, visible)
         return scores
 
     def _online_softmax(self, scores: list[Val], row_max: Var, row_sum: Var, output_sums: Accumulators) -> list[Val]:

@@ -13,7 +13,7 @@ import numpy as np
 from compiler.codegen.attention_masks import key_limits, plain_scale
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.kernel import Address, Size, sizes
-from compiler.codegen.language import Index, Val, as_index, minimum, select, unravel
+from compiler.codegen.language import Index, Val, Var, as_index, minimum, select, unravel
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import Operand, Workers
 from compiler.codegen.schedule import view_of
@@ -25,6 +25,7 @@ from compiler.graph.primitives import Attention, Shape
 from compiler.graph.view import View
 
 LOWEST = float(np.finfo(np.float32).min)  # a finite start for the maximum, so that masked keys give 0 and not NaN
+KeyRange = tuple[Index, Val]  # the first key that a query sees, and the one after its last
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class AttentionKernel(ABC):
     @staticmethod
     @abstractmethod
     def keys_per_step(dtype: np.dtype) -> int: ...
+
+    @abstractmethod
+    def _attend(self) -> None:
+        """Emits one block's work."""
 
     @classmethod
     def candidates(
@@ -120,14 +125,20 @@ class AttentionKernel(ABC):
             return self.keys
         return self.limits[2 * minimum(top + (self.height - 1), as_index(self.queries) - 1) + 1]
 
-    def _keys_of_query(self, token: Val) -> Val:
-        return self.limits[2 * token] if self.limits else as_index(self.keys)
+    def _keys_of_query(self, token: Val) -> KeyRange:
+        return 0, self.limits[2 * token] if self.limits else as_index(self.keys)
 
-    def _masked_scores(self, formula: Epilogue, products: Val, key: Val, end: Val) -> list[Val]:
-        """Applies the score formula to one query and consecutive keys from `key` on. Keys from `end` on get -inf."""
+    def _masked_scores(self, formula: Epilogue, products: Val, key: Val, visible: KeyRange) -> list[Val]:
+        """Applies the score formula to one query and consecutive keys from `key` on. Keys not `visible` get -inf."""
         span = Span(minimum(key, as_index(self.keys) - products.lanes) if self.ragged else key, products.lanes)
-        scores = formula.apply(products, formula.load_extras(span)).split()
+        scores, (first, end) = formula.apply(products, formula.load_extras(span)).split(), visible
+        if isinstance(first, Val):
+            return [select((key - first + i).is_within(end - first), x, -np.inf) for i, x in enumerate(scores)]
         return [select(key + i < end, x, -np.inf) if self.ragged or self.limits else x for i, x in enumerate(scores)]
+
+    def _output_scale(self, token: Val, row_max: Var, row_sum: Val) -> Val:
+        """Returns the factor for a query's weighted sum of the values, once it has seen all of its keys."""
+        return 1 / row_sum
 
 
 def _by_head(view: View, given: Shape, heads: Sequence[int]) -> View:

@@ -26,15 +26,20 @@ from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, 
 from compiler.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, QUANTISED_DTYPE, UINT8
 from compiler.gpu import gemm
 from compiler.gpu.attention import BLOCK_QUERIES, TiledAttention
+from compiler.gpu.cache_attention import CacheTile, portable_tile
+from compiler.gpu.cache_operands import CacheOperands
+from compiler.gpu.cache_positions import CachePositions
+from compiler.gpu.cache_rows import TYPICAL_STEP, RowCacheAttention
 from compiler.gpu.depthwise import depthwise_candidates, fits_strips
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
 from compiler.gpu.horizontal_fusion import fuse_horizontally
 from compiler.gpu.machine import CHUNK
 from compiler.gpu.padding import pad_kernel
+from compiler.gpu.split_kv import MergeSplits, count_splits
 from compiler.gpu.thread_per_job import MAX_THREADS, SMALL_THREADS, THREADS, ThreadPerJob
 from compiler.gpu.warp_multiplier import BLOCK_COLUMNS, WarpMultiplier
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, Conv, Pool, Shape
+from compiler.graph.primitives import Attention, CachedAttention, Conv, Pool, Shape
 from compiler.graph.view import View, coalesce_axes
 from compiler.target import Target
 
@@ -56,6 +61,8 @@ class GpuSchedule(Schedule):
         return ThreadPerJob(body, team if team > self.workers.warp else usual)
 
     def product_kernels(self, node: Node) -> Sequence[Kernel]:
+        if isinstance(node.op, CachedAttention):
+            return [self._cached_attention(node, node.op)]  # autotuning would time an empty cache
         if isinstance(node.op, Attention):
             dtype = self._operand_type(node)
             q, v = (self._in_chunks(view_of(node.inputs[i]), dtype) for i in (0, 2))
@@ -88,9 +95,7 @@ class GpuSchedule(Schedule):
 
     def _in_chunks(self, view: View, dtype: np.dtype) -> View:
         """Returns the view if its last axis is whole, aligned 16-byte chunks of `dtype`, or else a zero-padded copy."""
-        chunk = CHUNK // dtype.itemsize
-        aligned = math.gcd(chunk, view.offset, view.shape[-1], *view.strides[:-1]) == chunk
-        return view if view.dtype == dtype and view.strides[-1] == 1 and aligned else self._chunked_copy(view, dtype)
+        return view if _is_in_chunks(view, dtype) else self._chunked_copy(view, dtype)
 
     def _chunked_copy(self, view: View, dtype: np.dtype) -> View:
         length = view.shape[-1]
@@ -180,6 +185,38 @@ class GpuSchedule(Schedule):
     def _attention(self, node: Node, operands: Sequence[View]) -> Sequence[Kernel]:
         multiplier = self._multiplier(operands[0].dtype)
         return TiledAttention.candidates(node, operands, [BLOCK_QUERIES], self.workers, multiplier=multiplier)
+
+    def _cached_attention(self, node: Node, op: CachedAttention) -> Kernel:
+        """Schedules attention over a cache, which is never copied. If the keys are split, returns their merge."""
+        (q, k, v), output = map(view_of, node.inputs[:3]), view_of(node.output)
+        (batch, kv_heads, capacity, depth), positions = k.shape, CachePositions.of(node, op)
+        queries, tile = q.size // (batch * kv_heads * depth), None
+        may_round = k.dtype == FLOAT32 or not (node.needs_float32 or self.target.is_strict_float32)
+        if may_round and _is_in_chunks(k, k.dtype) and _is_in_chunks(v, k.dtype):
+            tile = self._cache_tile(k.dtype, depth, queries, batch * kv_heads)
+        warps, step = (-(-queries // tile.height) * tile.warps, tile.step) if tile else (queries, TYPICAL_STEP)
+        keys = min(capacity, op.window + q.shape[2] - 1) if op.window and op.is_causal else capacity
+        splits = count_splits(batch * kv_heads * warps, -(-keys // step), self.target.processors)
+        operands = CacheOperands.of(self._in_chunks(q, k.dtype) if tile else q, k, v, output, splits)
+        kernel: Kernel
+        if tile:
+            kernel = tile.build(op, operands, positions, tile.height)
+        else:
+            kernel = self.parallelise(RowCacheAttention.of(op, operands, positions, self.workers))
+        if splits == 1:
+            return kernel
+        self.launches.append(Launch(kernel, "attention", node))
+        return self.parallelise(MergeSplits.of(op, operands, output, self.workers))
+
+    def _cache_tile(self, dtype: np.dtype, depth: int, queries: int, kv_heads: int) -> CacheTile | None:
+        """Chooses a tiled kernel for this many queries of each kv head, counting the kv heads of all sequences."""
+        return portable_tile(dtype, depth, queries, self._multiplier(dtype))
+
+
+def _is_in_chunks(view: View, dtype: np.dtype) -> bool:
+    chunk = CHUNK // dtype.itemsize
+    aligned = math.gcd(chunk, view.offset, view.shape[-1], *view.strides[:-1]) == chunk
+    return view.dtype == dtype and view.strides[-1] == 1 and aligned
 
 
 def _packed(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
