@@ -7,6 +7,9 @@ import ml_dtypes
 import numpy as np
 
 BOOL = np.dtype(np.bool_)
+INT4 = np.dtype(ml_dtypes.int4)
+UINT4 = np.dtype(ml_dtypes.uint4)
+INT8 = np.dtype(np.int8)
 UINT8 = np.dtype(np.uint8)
 INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
@@ -21,12 +24,14 @@ QUANTISED_DTYPE = INT16  # the operands of integer products: 8-bit values minus 
 HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
-SUPPORTED = (BOOL, *INTEGERS, *FLOATS)
+NIBBLES = (INT4, UINT4)  # as in NumPy, each takes the low half of a byte. Only packed weights have two in one
+SUPPORTED = (BOOL, *NIBBLES, *INTEGERS, *FLOATS)
+_COMPUTE_DTYPES: dict[np.dtype, np.dtype] = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32, INT4: INT8, UINT4: UINT8}
 
 
 def compute_dtype(dtype: np.dtype) -> np.dtype:
-    """Return the type of arithmetic on `dtype`. The 16-bit floats are only for storage, and compute in float32."""
-    return FLOAT32 if dtype in HALVES else dtype
+    """Return the type of arithmetic on `dtype`. The 16-bit floats and the 4-bit integers are only for storage."""
+    return _COMPUTE_DTYPES.get(dtype, dtype)
 
 
 def accumulator_dtype(dtype: np.dtype) -> np.dtype:

@@ -43,13 +43,17 @@ class GatherKernel:
         *coordinates, piece = unravel(job, (*self.row_sizes, self.row.pieces))
         table, indices, output = (operand.at(coordinates) for operand in (self.table, self.indices, self.output))
         for span in self.row.spans(piece):
-            index = indices.load(span).to(INT64)
-            index = minimum(maximum(select(index < 0, index + self.entries, index), 0), as_index(self.entries) - 1)
-            offset = index.to(machine().index) * self.entry_stride
+            offset = clamped_index(indices.load(span), self.entries) * self.entry_stride
             if offset.lanes == 1:
                 output.store(span, replace(table, start=table.start + offset).load(span))
             else:
                 output.store(span, table.start.gather(offset + table.offsets(span)))
+
+
+def clamped_index(index: Val, entries: Index) -> Val:
+    """Returns the entry that an index means, or the nearest one. A negative index counts from the end."""
+    index = index.to(INT64)
+    return minimum(maximum(select(index < 0, index + entries, index), 0), as_index(entries) - 1).to(machine().index)
 
 
 def gather_kernel(axis: int, table: View, indices: View, output: View, workers: Workers) -> GatherKernel:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, machine, select, vector
-from compiler.dtypes import BOOL, INT64, UINT8, compute_dtype
+from compiler.dtypes import BOOL, INT4, INT64, NIBBLES, UINT8, compute_dtype
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class Pointer:
         return self.load(Span(offset))
 
     def load(self, span: Span) -> Val:
-        return self.load_raw(span).to(compute_dtype(self.dtype))
+        raw = self.load_raw(span)
+        if self.dtype in NIBBLES:
+            return (raw & 15 ^ 8) - 8 if self.dtype == INT4 else raw & 15
+        return raw.to(compute_dtype(self.dtype))
 
     def load_raw(self, span: Span) -> Val:
         """Loads without converting."""
@@ -56,7 +59,8 @@ class Pointer:
 
     def store(self, span: Span, value: Val) -> None:
         self.check_writable()
-        stored = value.broadcast(span.lanes).to(self.dtype).to(_stored(self.dtype))
+        value, kind = value.broadcast(span.lanes), _stored(self.dtype)
+        stored = value.to(kind) & 15 if self.dtype in NIBBLES else value.to(self.dtype).to(kind)
         machine().store((self + span.start).llvm, stored, span.count)
 
     def check_writable(self) -> None:
@@ -75,4 +79,4 @@ class Pointer:
 
 
 def _stored(dtype: np.dtype) -> np.dtype:
-    return UINT8 if dtype == BOOL else dtype
+    return UINT8 if dtype == BOOL else compute_dtype(dtype) if dtype in NIBBLES else dtype

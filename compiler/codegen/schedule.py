@@ -20,6 +20,8 @@ from compiler.codegen.kernel import Kernel, Size
 from compiler.codegen.language import Val
 from compiler.codegen.maps import map_kernel
 from compiler.codegen.operands import Workers
+from compiler.codegen.packed_gather import packed_gather_kernel
+from compiler.codegen.packed_weights import PackedWeights, as_words, interleaved
 from compiler.codegen.sliding_window import sliding_window_kernel
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value
@@ -32,6 +34,7 @@ from compiler.graph.primitives import (
     Gather,
     Map,
     MatMul,
+    PackedGather,
     PackedMatMul,
     Pool,
     Shape,
@@ -63,10 +66,12 @@ class Launch:
 class Schedule(ABC):
     workers: Workers
     executor: Kernel | None = None  # on a CPU, the kernel that runs the steps, one at a time
+    packed_panel = 1  # the rows of packed weights that are interleaved
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.launches: list[Launch] = []
+        self._panels: dict[tuple[Value, ...], list[View]] = {}  # each step of a loop reads the same weights
 
     @abstractmethod
     def parallelise(self, body: JobKernel) -> Kernel:
@@ -100,6 +105,8 @@ class Schedule(ABC):
             case Gather(axis):
                 table, indices = map(view_of, node.inputs)
                 kernels = [self.parallelise(gather_kernel(axis, table, indices, view_of(node.output), self.workers))]
+            case PackedGather():
+                kernels = [self.packed_gather_kernel(node)]
             case Concat(axis):
                 parts = [*map(view_of, node.inputs)]
                 slots = view_of(node.output).split(axis, [part.shape[axis] for part in parts])
@@ -122,6 +129,18 @@ class Schedule(ABC):
                     "Add a case to Schedule.add, or a pass that removes it"
                 )
         self.launches.append(Launch(kernels[0], _kind(node), node, tuple(kernels[1:])))
+
+    def packed_weights(self, node: Node) -> PackedWeights:
+        """Returns the weights of a PackedMatMul or a PackedGather, in panels of `packed_panel` rows."""
+        assert isinstance(node.op, PackedMatMul | PackedGather)
+        if (key := tuple(node.inputs[1:])) not in self._panels:
+            levels, *parameters = (value.data for value in key if value.data is not None)
+            self._panels[key] = [interleaved(each, self.packed_panel) for each in (as_words(levels), *parameters)]
+        return PackedWeights.of(node.op.packing, *self._panels[key])
+
+    def packed_gather_kernel(self, node: Node) -> Kernel:
+        table, entries, indices = self.packed_weights(node), node.inputs[1].shape[0], view_of(node.inputs[0])
+        return self.parallelise(packed_gather_kernel(table, entries, indices, view_of(node.output), self.workers))
 
     def copy(self, source: View, target: View) -> None:
         op = Map(Formula.copy(source.dtype), target.shape)

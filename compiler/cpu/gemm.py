@@ -7,7 +7,8 @@ channels-last image, a row is an output pixel and a run is one tap or one line o
 written. A tap that falls in the padding reads from a buffer of zeros, so no padded image is written either.
 
 A job multiplies one block of rows by one panel of `b` (as many columns as the micro-kernel is wide). It takes the depth
-in passes (K blocking), so that a pass's part of the panel stays in the L2 cache for every tile of the block.
+in passes (K blocking), so that a pass's part of the panel stays in the L2 cache for every tile of the block. Quantised
+weights are unpacked one pass at a time, to float32 on the stack.
 """
 
 from __future__ import annotations
@@ -25,7 +26,9 @@ from compiler.codegen.gemm_layout import GemmBatches
 from compiler.codegen.kernel import Address, Size, Stage
 from compiler.codegen.language import Index, Val, loop, minimum, when
 from compiler.codegen.memory import Pointer, Span
+from compiler.codegen.packed_weights import PackedWeights
 from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step
+from compiler.cpu.unpacking import dequantise_panel
 from compiler.dtypes import FLOAT32, HALVES, accumulator_dtype
 from compiler.graph.view import View
 
@@ -76,6 +79,7 @@ class Gemm:
     block_rows: Size
     jobs: Size
     epilogue: Epilogue
+    quantised: PackedWeights | None  # if `b` is their levels
     direct: DirectConvolution | None = None  # the fallback, if the compiler inserted zeros into `b`
 
     def program(self, stage: Stage) -> Callable[..., None]:
@@ -128,13 +132,16 @@ class Gemm:
         return b, self.runs[first * 4 + 1], self.runs[stop * 4 - 3] + self.runs[stop * 4 - 2]
 
     def _widen(self, batch: Val, panel: Val, first: Val, stop: Val) -> Val | None:
-        """Converts one pass of a 16-bit panel to float32. Returns where the converted panel's depth 0 would be."""
+        """Converts one pass of a 16-bit or quantised panel to float32. Returns where its depth 0 would be."""
         if not self.widens:
             return None
         (b, start, end), width = self._pass(batch, panel, first, stop), self.tile.width
         wide = self.tile.stack_buffer(PASS_DEPTH) + -start * width
-        for position in loop(start * width, end * width, width):
-            wide.store(Span(position, width), b.load(Span(position, width)))
+        if self.quantised:
+            dequantise_panel(self.quantised, panel, start, end, wide, self.tile.lanes)
+        else:
+            for position in loop(start * width, end * width, width):
+                wide.store(Span(position, width), b.load(Span(position, width)))
         return wide.address
 
     def _multiply(
@@ -163,7 +170,7 @@ class Gemm:
             for run in loop(first, stop):
                 offset, depth, length, tap = (self.runs[run * 4 + i] for i in range(4))
                 starts = [self._start(a + offset, each, tap) for each in rows]
-                is_fetched = self.b_pitch is None and self.tile.height > 1
+                is_fetched = self.b_pitch is None and self.tile.height > 1 and not self.quantised
                 ahead = (
                     WeightPrefetch(next_pass + depth * self.prefetch_stride, self.prefetch_stride)
                     if is_fetched
@@ -215,13 +222,15 @@ class RightOperand:
     panels: View  # [..., panel, row, column]
     is_packed: bool
     columns: int
+    quantised: PackedWeights | None = None  # if the panels are their levels
 
 
 def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: int) -> Gemm:
     starts, table, tile = a.batches.rows, a.batches.table, b.tile
     step, rows, panels = depth_step(starts.dtype), starts.size, b.panels.shape[-3]
     length = a.length + -a.length % step
-    piece = -(-length // (math.ceil(length / (PASS_DEPTH * step)) * step)) * step
+    unit = b.quantised.levels_per_word if b.quantised else step  # each run starts at a multiple of it
+    piece = -(-length // (math.ceil(length / (PASS_DEPTH * step)) * unit)) * unit
     runs = [
         (offset + start, tap * length + start, min(piece, length - start), tap)
         for tap, offset in enumerate(a.taps)
@@ -240,6 +249,7 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
             blocks += 1
         block_rows = -(-rows // (blocks * tile.height)) * tile.height
     zeros = Address(View.of(np.zeros(piece, starts.dtype)))
+    widens = b.panels.dtype in HALVES and starts.dtype == FLOAT32 and block_rows >= MIN_ROWS_TO_WIDEN
     return Gemm(
         tile=tile,
         a=Address(starts),
@@ -252,7 +262,7 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
         b=Address(b.panels),
         b_pitch=None if b.is_packed else Size(b.panels.strides[-2]),
         b_panel_stride=Size(b.panels.strides[-3]),
-        widens=b.panels.dtype in HALVES and starts.dtype == FLOAT32 and block_rows >= MIN_ROWS_TO_WIDEN,
+        widens=widens or b.quantised is not None,
         prefetch_stride=Size(-(-tile.width // -(-block_rows // tile.height))),
         batches=Address(View.of(table)),
         rows=Size(rows),
@@ -260,4 +270,5 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
         block_rows=Size(block_rows),
         jobs=Size(len(table) * -(-rows // block_rows) * panels),
         epilogue=epilogue,
+        quantised=b.quantised,
     )

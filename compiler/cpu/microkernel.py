@@ -63,6 +63,11 @@ class MicroKernel:
         heights = (1,) if rows == 1 else (6, 4, 2) if vectors > target.registers // 16 else (8, 4, 2)
         return MicroKernel(heights, vectors, target.lanes)
 
+    @staticmethod
+    def widest(target: Target) -> int:
+        """Returns the width of the widest tile."""
+        return target.registers // 8 * target.lanes
+
     @property
     def height(self) -> int:
         return self.heights[0]

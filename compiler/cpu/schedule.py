@@ -19,7 +19,7 @@ from compiler.codegen.gemm_layout import (
     window_origins,
     zero_padded,
 )
-from compiler.codegen.kernel import Kernel, Size, Stage, sizes
+from compiler.codegen.kernel import Address, Kernel, Size, Stage, sizes
 from compiler.codegen.operands import Workers
 from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, view_of
 from compiler.cpu.attention import attention_kernel
@@ -29,11 +29,12 @@ from compiler.cpu.exact_sums import needs_exact_sums
 from compiler.cpu.executor import WorkStealingExecutor
 from compiler.cpu.gemm import FusedProducer, Gemm, LeftOperand, Producer, RightOperand, gemm_kernel
 from compiler.cpu.microkernel import MicroKernel, depth_step
+from compiler.cpu.packed_gemv import MAX_GEMV_ROWS, packed_gemv_kernel
 from compiler.cpu.producer_fusion import ElementwiseProducer, find_fusable_producers, per_thread_blocks
 from compiler.cpu.winograd import can_detect_cancellation, choose_transforms, winograd_kernel
 from compiler.dtypes import BFLOAT16, FLOAT32, QUANTISED_DTYPE, UINT8
 from compiler.graph.graph import Graph, Node, Value, merge_origins
-from compiler.graph.primitives import Attention, CachedAttention, Conv, Map, Pool, Shape, Window
+from compiler.graph.primitives import Attention, CachedAttention, Conv, Map, PackedMatMul, Pool, Shape, Window
 from compiler.graph.view import View
 from compiler.target import Target
 
@@ -65,6 +66,7 @@ class TargetSchedule(Schedule):
         # Two vectors at a time, so that the latencies of a long formula overlap.
         self.workers = Workers(2 * target.lanes, has_masked_access=True, team=1, job_size=JOB_SIZE)
         self.executor = WorkStealingExecutor(*sizes([0] * len(fields(WorkStealingExecutor))))
+        self.packed_panel = MicroKernel.widest(target)
         self._packed: dict[tuple[Value, int, int], View] = {}  # each step of a recurrence reads the same weights
 
     def parallelise(self, body: JobKernel) -> Kernel:
@@ -95,6 +97,8 @@ class TargetSchedule(Schedule):
                 views = [*map(view_of, node.inputs)]
                 views[:3] = (self._contiguous(view, view.dtype) for view in views[:3])
                 return [cached_attention_kernel(op, views, view_of(node.output), self.target)]
+            case PackedMatMul() as op:
+                return [self._packed_matmul(node, op)]
         return [self._matmul(node)]
 
     def _sliding_window_kernels(self, node: Node, op: Pool | Conv) -> Sequence[Kernel]:
@@ -155,6 +159,21 @@ class TargetSchedule(Schedule):
         b = RightOperand(tile, panels, right.data is not None or dtype == QUANTISED_DTYPE, columns)
         batches = GemmBatches.of_matmul(a, panels.axes(None, -3), node.output.shape)
         return self._gemm(node, LeftOperand(batches, ONE_TAP, depth), b)
+
+    def _packed_matmul(self, node: Node, op: PackedMatMul) -> Kernel:
+        x, weights, columns = view_of(node.inputs[0]), self.packed_weights(node), node.output.shape[-1]
+        *batch, depth = x.shape
+        rows, padding = math.prod(batch), -depth % op.packing.block
+        tile = MicroKernel.of(rows, self.packed_panel, self.target)
+        if rows <= MAX_GEMV_ROWS:
+            x = self.padded_copy(x, FLOAT32, (*batch, depth + padding)) if padding else self._contiguous(x, FLOAT32)
+            return self.parallelise(packed_gemv_kernel(x, weights, columns, tile, _epilogue(node)))
+        assert isinstance(weights.levels, Address)
+        a, panels = self._contiguous(x, FLOAT32), weights.levels.view
+        batches = GemmBatches.of_matmul(a, panels.axes(None, -3), node.output.shape)
+        return self._gemm(
+            node, LeftOperand(batches, ONE_TAP, depth), RightOperand(tile, panels, True, columns, weights)
+        )
 
     def _multiplies_bfloat16(self, weights: Value, rows: int) -> bool:
         """Says whether to use AVX-512 BF16, which is twice as fast but rounds the left operand too.

@@ -10,9 +10,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
-from compiler.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, INT64, compute_dtype
+from compiler.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT4, INT32, INT64, NIBBLES, compute_dtype
 
 COMPARISONS = ("eq", "lt", "le")
 REAL_FUNCTIONS = (  # of one floating-point number, by their names in C
@@ -65,6 +66,9 @@ class Term:
 
     def convert(self, dtype: np.dtype) -> Term:
         """Cast and round to a value that `dtype` can hold, even if the result is never stored."""
+        if dtype in NIBBLES:
+            low_bits = (self.apply("rint") if self.dtype in FLOATS else self).cast(INT32).apply("and", 15)
+            return (low_bits.apply("xor", 8) - 8 if dtype == INT4 else low_bits).cast(dtype)
         return self.cast(dtype).apply(f"round_{dtype.name}") if dtype in HALVES else self.cast(dtype)
 
     def bits(self) -> Term:
@@ -76,7 +80,7 @@ class Term:
 
     def saturate(self, dtype: np.dtype) -> Term:
         """Round and clamp to the nearest value of an integer type."""
-        return self.apply("rint").clamp(np.iinfo(dtype).min, np.iinfo(dtype).max).cast(dtype)
+        return self.apply("rint").clamp(ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max).cast(dtype)
 
     def scaled(self, factor: float) -> Term:
         """Multiply by a factor that may be fractional, even if this term is an integer."""

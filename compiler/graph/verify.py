@@ -188,12 +188,12 @@ def _result_shape(node: Node) -> Shape:
             _require(min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2], misfit)
             return (*_broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1])
         case PackedMatMul(packing):
-            x, *weights = node.inputs
-            _require(x.rank and _packed_weights_fit(packing, weights, x.shape[-1]), misfit)
-            return (*x.shape[:-1], weights[0].shape[0])
+            x, *packed = node.inputs
+            _require(x.rank and _packed_weights_fit(packing, packed, x.shape[-1]), misfit)
+            return (*x.shape[:-1], packed[0].shape[0])
         case PackedGather(packing):
-            indices, *weights = node.inputs
-            _require(shape and _packed_weights_fit(packing, weights, shape[-1]), misfit)
+            indices, *packed = node.inputs
+            _require(shape and _packed_weights_fit(packing, packed, shape[-1]), misfit)
             return (*indices.shape, shape[-1])
         case Conv(window, groups):
             image, weights = _inputs(node, 2)

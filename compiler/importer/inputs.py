@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir
 
+from compiler.dtypes import FLOATS
 from compiler.graph.graph import Value
 from compiler.graph.primitives import Shape
 from compiler.importer.builder import check_shape, require
@@ -27,7 +28,7 @@ def input_values(
         value = declared[name]
         if name in constants:
             fixed = constants[name].astype(dtype)
-            is_kept = dtype.kind not in "biu" or np.array_equal(fixed, constants[name])
+            is_kept = dtype in FLOATS or np.array_equal(fixed, constants[name])
             require(is_kept, f"the input {name!r} takes {dtype}, which cannot hold the constant given for it")
             values[value] = Value.of(fixed)
         else:

@@ -17,8 +17,9 @@ from compiler.importer.function_ops import function_body
 from compiler.importer.inputs import input_values
 from compiler.importer.onnx_file import MAX_NODES, opsets
 from compiler.importer.operators.static_cache import attention_over_cache, without_padding
-from compiler.importer.registry import Lowered, TensorSequence, element_type, qualified_name
-from compiler.importer.schemas import check_sequences, checked_schema, find_lowering
+from compiler.importer.registry import Lowered, Result, TensorSequence, element_type, qualified_name
+from compiler.importer.schemas import Schema, check_sequences, checked_schema, find_lowering
+from compiler.importer.weight_only import PACKING_INPUTS, QuantisedMatrix
 
 
 class InvalidNode(ValueError):
@@ -61,7 +62,7 @@ def lower_model(
 
 
 class Lowerer:
-    def __init__(self, builder: Builder, values: dict[onnx_ir.Value, Lowered | None]) -> None:
+    def __init__(self, builder: Builder, values: dict[onnx_ir.Value, Result | None]) -> None:
         self.builder = builder
         self.refused: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the nodes' names, by reason
         self._values = values  # None for an optional input that a function was not given
@@ -102,6 +103,10 @@ class Lowerer:
         return found
 
     def _optional(self, value: onnx_ir.Value | None) -> Lowered | None:
+        found = self._result(value)
+        return found.expanded(self.builder) if isinstance(found, QuantisedMatrix) else found
+
+    def _result(self, value: onnx_ir.Value | None) -> Result | None:
         if value in self._blocked:
             raise UnsupportedProducer
         if value is not None and value not in self._values:
@@ -112,22 +117,19 @@ class Lowerer:
     def _lower_node(self, node: onnx_ir.Node, origin: Origin, scope: Scope) -> None:
         attributes, opset = _attributes(node, scope), scope.opsets.get(node.domain, 0)
         schema = checked_schema(node, attributes, opset)
-        inputs = [*map(self._optional, node.inputs)]
+        name = qualified_name(node.domain, node.op_type)
+        inputs = [
+            self._result(value) if (name, position) in PACKING_INPUTS else self._optional(value)
+            for position, value in enumerate(node.inputs)
+        ]
         check_sequences(schema, inputs)
         self._enter(node, origin, scope)
         if lowering := find_lowering(node):
             arguments = {name: self._argument(each, node, origin, scope) for name, each in attributes.items()}
             lowered = lowering(self.builder, *inputs, **arguments)
-            results: Sequence[Lowered | None] = [lowered] if isinstance(lowered, Lowered) else lowered
-        elif attended := attention_over_cache(self.builder, node, inputs, attributes):
-            results = [attended]
+            results: Sequence[Result | None] = [lowered] if isinstance(lowered, Result) else lowered
         else:
-            assert schema.definition
-            function, known = function_body(schema.definition, opset, node, inputs, attributes)
-            inputs = without_padding(self.builder, node, inputs)
-            self._values.update(dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs, strict=False)))
-            self.lower_nodes(function.graph, Scope({**scope.opsets, **opsets(function.opset_imports)}, origin, known))
-            results = [self._values.get(output) for output in function.outputs]
+            results = self._lower_function(node, schema, attributes, origin, scope)
         for position, output in enumerate(node.outputs):
             if position < len(results) and (result := results[position]):
                 self._values[output] = result
@@ -135,6 +137,20 @@ class Lowerer:
                     result.name = output.name or ""
             elif output.uses() or output.is_graph_output():
                 raise NotImplementedError(f"its output number {position + 1}")
+
+    def _lower_function(
+        self, node: onnx_ir.Node, schema: Schema, attributes: dict[str, onnx_ir.Attr], origin: Origin, scope: Scope
+    ) -> list[Result | None]:
+        """Lower a node that ONNX defines in terms of other operators."""
+        inputs = [*map(self._optional, node.inputs)]
+        if attended := attention_over_cache(self.builder, node, inputs, attributes):
+            return [attended]
+        assert schema.definition
+        function, known = function_body(schema.definition, scope.opsets.get(node.domain, 0), node, inputs, attributes)
+        inputs = without_padding(self.builder, node, inputs)
+        self._values.update(dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs, strict=False)))
+        self.lower_nodes(function.graph, Scope({**scope.opsets, **opsets(function.opset_imports)}, origin, known))
+        return [self._values.get(output) for output in function.outputs]
 
     def _enter(self, node: onnx_ir.Node, origin: Origin, scope: Scope) -> None:
         self.builder.origin, self.builder.output_count, self.builder.opset = origin, len(node.outputs), scope.opsets[""]

@@ -18,6 +18,7 @@ from compiler.dtypes import SUPPORTED
 from compiler.graph.formula import Term
 from compiler.graph.graph import Value
 from compiler.importer.builder import require
+from compiler.importer.weight_only import QuantisedMatrix
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class TensorSequence:
 Integers = Sequence[int]
 Lowered = Value | TensorSequence
 Body = Callable[..., list[Lowered]]  # an attribute that holds a graph: lowers it for these inputs
-Lowering = Callable[..., Lowered | Sequence[Lowered | None]]  # None for an output that it does not compute
+Result = Lowered | QuantisedMatrix
+Lowering = Callable[..., Result | Sequence[Result | None]]  # None for an output that it does not compute
 OPERATORS: dict[str, Lowering] = {}  # by qualified name
 MICROSOFT = "com.microsoft"  # the domain of onnxruntime's contrib operators
 _Function = TypeVar("_Function", bound=Lowering)

@@ -14,7 +14,7 @@ from onnx_ir import AttributeType
 from compiler.importer import operators  # noqa: F401  (it fills OPERATORS)
 from compiler.importer.builder import require
 from compiler.importer.function_ops import has_function_body
-from compiler.importer.registry import OPERATORS, Integers, Lowered, Lowering, TensorSequence, qualified_name
+from compiler.importer.registry import OPERATORS, Integers, Lowering, Result, TensorSequence, qualified_name
 
 ATTRIBUTE_TYPES = {
     int: AttributeType.INT,
@@ -70,7 +70,7 @@ def checked_schema(node: onnx_ir.Node, attributes: Mapping[str, onnx_ir.Attr], o
     return schema
 
 
-def check_sequences(schema: Schema, inputs: Sequence[Lowered | None]) -> None:
+def check_sequences(schema: Schema, inputs: Sequence[Result | None]) -> None:
     """Check that each input is a sequence or a tensor, as the schema requires."""
     for position, given in enumerate(inputs):
         formal = schema.input(position)

@@ -10,7 +10,17 @@ import numpy as np
 
 from compiler.dtypes import FLOAT16, FLOAT32, HALVES, QUANTISED_DTYPE
 from compiler.graph.graph import Graph, Node, Value
-from compiler.graph.primitives import Attention, CachedAttention, CacheWrite, Concat, Conv, Gather, Map, Product
+from compiler.graph.primitives import (
+    Attention,
+    CachedAttention,
+    CacheWrite,
+    Concat,
+    Conv,
+    Gather,
+    Map,
+    PackedMatMul,
+    Product,
+)
 from compiler.passes.range_analysis import fits_range, may_overflow, overflows
 from compiler.target import Target
 
@@ -71,6 +81,14 @@ def _split_merged_weights(weights: np.ndarray, node: Node) -> list[np.ndarray]:
     return np.split(weights, np.cumsum(widths[:-1], dtype=int), 0 if is_conv else -1)
 
 
+def _has_unfit_scales(node: Node, dtype: np.dtype) -> bool:
+    """Whether packed weights with float32 scales are outside the 16-bit type's range once they are dequantised."""
+    if not isinstance(node.op, PackedMatMul) or (scales := node.inputs[2].data) is None or scales.dtype != FLOAT32:
+        return False
+    layers = _split_merged_weights(scales.T, node)
+    return not all(fits_range(dtype, layer * node.op.packing.middle) for layer in layers)
+
+
 def _keep_float32(graph: Graph, roots: dict[Value, Value], dtype: np.dtype) -> set[Value]:
     """Mark the products that must multiply in float32, and return the values that must be stored in it.
 
@@ -81,6 +99,8 @@ def _keep_float32(graph: Graph, roots: dict[Value, Value], dtype: np.dtype) -> s
     outside.update(value for value in constants if value.data is not None and overflows(dtype, value.data))
     for node in graph.nodes:
         unfit = outside.intersection(node.reads).union(_weights(node))
+        if _has_unfit_scales(node, dtype):
+            unfit.add(node.inputs[1])
         if unfit.intersection(_operands(node)):
             node.needs_float32 = True
             operands.update(roots.get(value, value) for value in _operands(node))

@@ -2,10 +2,11 @@
 
 It assumes that `fuse_epilogues` has run. The layers must have constant weights and the same epilogue, whose operands
 are per-column constants. Each layer's output becomes a slice of the merged one. A layer that feeds a concatenation is
-left alone, so that it can write directly into that.
+left alone, so that it can write directly into that. So is one whose packed weights another node reads too, since
+merging would store them twice.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from compiler.dtypes import FLOAT32, FLOATS
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value, merge_origins
-from compiler.graph.primitives import Concat, Conv, MatMul, Slice
+from compiler.graph.primitives import Concat, Conv, MatMul, PackedGather, PackedMatMul, Slice
 from compiler.passes.fold_batch_norm import ADD
 from compiler.target import Target
 
@@ -23,9 +24,9 @@ BIAS_FIRST = Formula.trace(lambda x, c: c + x, [FLOAT32, FLOAT32])
 
 def merge_siblings(graph: Graph, target: Target) -> None:
     joined = {part for node in graph.nodes if isinstance(node.op, Concat) for part in node.inputs}
-    groups = defaultdict(list)
+    groups, tied = defaultdict(list), _tied_layers(graph)
     for node in graph.nodes:
-        if _can_merge(node) and node.output not in joined:
+        if _can_merge(node) and node.output not in joined and node not in tied:
             groups[_merge_key(node)].append(node)
     replacements: dict[Node, list[Node]] = {}
     for first, *others in groups.values():
@@ -34,11 +35,20 @@ def merge_siblings(graph: Graph, target: Target) -> None:
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
 
 
+def _tied_layers(graph: Graph) -> set[Node]:
+    """Return the nodes whose packed weights have the same shape and first row as another's."""
+    packed = [node for node in graph.nodes if isinstance(node.op, PackedMatMul | PackedGather)]
+    keys = {node: (node.inputs[1].shape, _data(node.inputs[1])[0].tobytes()) for node in packed}
+    counts = Counter(keys.values())
+    return {node for node, key in keys.items() if counts[key] > 1}
+
+
 def _merge_key(node: Node) -> tuple[object, ...]:
     """Return what layers must have in common to be merged. A missing epilogue counts as a bias of zeros."""
     space = node.output.shape[2:] if isinstance(node.op, Conv) else ()
     is_bias = node.epilogue in (None, ADD, BIAS_FIRST) and node.inputs[0].dtype in FLOATS
-    return node.op, node.inputs[0], node.inputs[1].dtype, node.output.dtype, space, is_bias or repr(node.epilogue)
+    dtypes = tuple(value.dtype for value in (*node.inputs[1:], node.output))
+    return node.op, node.inputs[0], dtypes, space, is_bias or repr(node.epilogue)
 
 
 def _column_axis(node: Node) -> int:
@@ -48,7 +58,7 @@ def _column_axis(node: Node) -> int:
 
 def _can_merge(node: Node) -> bool:
     is_dense = isinstance(node.op, Conv) and node.op.groups == 1 and not node.op.real_taps
-    if not (is_dense or (isinstance(node.op, MatMul) and node.inputs[1].rank == 2)):
+    if not (is_dense or (isinstance(node.op, MatMul | PackedMatMul) and node.inputs[1].rank == 2)):
         return False
     axis = _column_axis(node)
     columns, constants = node.output.shape[axis], [node.inputs[1], *node.extras]
@@ -61,7 +71,10 @@ def _merged(siblings: list[Node]) -> list[Node]:
     axis, shape = _column_axis(first), list(first.output.shape)
     widths = [node.output.shape[axis] for node in siblings]
     shape[axis] = sum(widths)
-    weights = np.concatenate([_data(node.inputs[1]) for node in siblings], 0 if isinstance(first.op, Conv) else 1)
+    weights = [
+        np.concatenate([*map(_data, parts)], 1 if isinstance(first.op, MatMul) else 0)
+        for parts in zip(*(node.inputs[1:] for node in siblings), strict=True)
+    ]
     extras = []
     for position, like in enumerate(first.extras):
         vectors = [
@@ -70,7 +83,7 @@ def _merged(siblings: list[Node]) -> list[Node]:
         ]
         extras.append(Value.of(np.concatenate(vectors).reshape(-1, *[1] * (-axis - 1))))
     whole = Value(tuple(shape), first.output.dtype, parts=[node.output for node in siblings])
-    inputs = [first.inputs[0], Value.of(weights)]
+    inputs = [first.inputs[0], *map(Value.of, weights)]
     nodes = [replace(first, inputs=inputs, output=whole, origins=merge_origins(*siblings), extras=extras)]
     starts = [0] * len(shape)
     for node, width in zip(siblings, widths, strict=True):

@@ -159,7 +159,7 @@ def _checked_input(name: str, given: ArrayLike, binding: Binding) -> np.ndarray:
     array = np.asarray(given)
     if array.shape != binding.shape:
         raise ValueError(f"the input {name!r} has the shape {array.shape}, but was compiled for {binding.shape}")
-    kind = binding.dtype if binding.dtype.kind in "biu" else np.float64
+    kind = binding.dtype if binding.dtype.kind in "biu" else np.int64 if "int4" in binding.dtype.name else np.float64
     if array.dtype != binding.dtype and not np.can_cast(array.dtype, kind, "same_kind"):
         raise ValueError(f"the input {name!r} is {array.dtype}, but the model takes {binding.dtype}")
     if binding.bounds:

@@ -7,6 +7,7 @@ from compiler.importer.operators import (  # noqa: F401
     activations,
     arg_reductions,
     bitsandbytes,
+    block_quantised,
     contrib_attention,
     contrib_layers,
     contrib_normalisations,

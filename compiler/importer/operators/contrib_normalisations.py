@@ -15,7 +15,7 @@ from compiler.importer.builder import Builder, iota, require, require_choice
 from compiler.importer.operators.activations import sigmoid
 from compiler.importer.operators.gathers import check_bounds
 from compiler.importer.operators.normalisations import Moments, layer_normalization, rms_normalization
-from compiler.importer.operators.quantised import dequantize
+from compiler.importer.operators.quantised import dequantised
 from compiler.importer.registry import MICROSOFT, operator
 
 
@@ -115,7 +115,7 @@ def quantised_embed_layer_normalization(
         scale, zero = parameters[position::5]
         if not (scale and zero and scale.size == zero.size == 1):
             raise ValueError("it needs one scale and one zero point for each tensor")
-        return dequantize(b, x, scale, zero)
+        return dequantised(b, x, scale, zero)
 
     rows = _look_up(b, (words, positions, segments), (ids, None, segment_ids))
     total = _sum(b, *(restored(x, position) for position, x in enumerate(rows)))

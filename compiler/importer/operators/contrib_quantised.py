@@ -11,7 +11,7 @@ from compiler.graph.graph import Value
 from compiler.importer.builder import Builder, normalise_axis, require
 from compiler.importer.operators.activations import leaky_relu, sigmoid
 from compiler.importer.operators.pools import average_pool, global_average_pool
-from compiler.importer.operators.quantised import dequantize, dynamic_quantize, matmul_integer, quantize
+from compiler.importer.operators.quantised import dequantised, dequantize, dynamic_quantize, matmul_integer, quantize
 from compiler.importer.registry import MICROSOFT, Integers, Lowering, operator
 
 operator("QuantizeLinear", domain=MICROSOFT)(quantize)
@@ -85,7 +85,7 @@ def quantised_gemm(
 
 def _floats(b: Builder, x: Value, scale: Value, zero: Value | None) -> Value:
     require(scale.size == 1 and (not zero or zero.size == 1), "it needs one scale and one zero point for a tensor")
-    return dequantize(b, x, scale, zero)
+    return dequantised(b, x, scale, zero)
 
 
 def _quantised(b: Builder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:

@@ -10,6 +10,7 @@ from compiler.graph.graph import IndexRange, Value
 from compiler.graph.primitives import Shape
 from compiler.importer.builder import Builder, check_indices, iota, normalise_axis, require
 from compiler.importer.registry import element_type, operator
+from compiler.importer.weight_only import QuantisedMatrix
 
 INDICES_PER_FLAG = 4096  # so that a large test runs in parallel
 
@@ -82,9 +83,13 @@ def flatten_nd_indices(b: Builder, x: Value, indices: Value, batch_axes: int = 0
 
 
 @operator("Gather")
-def gather(b: Builder, table: Value, indices: Value, /, *, axis: int = 0) -> Value:
+def gather(b: Builder, table: Value | QuantisedMatrix, indices: Value, /, *, axis: int = 0) -> Value:
     axis = normalise_axis(axis, table.rank)
     check_axis_bounds(b, indices, table.shape[axis])
+    if isinstance(table, QuantisedMatrix):
+        if packed := table.packed(axis):
+            return b.move(packed.gather(b, indices, table.dtype), -1, 0 if axis else -1)
+        table = table.expanded(b)
     return b.gather(table, indices, axis)
 
 

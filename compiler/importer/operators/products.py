@@ -10,17 +10,24 @@ from compiler.dtypes import INT32, QUANTISED_DTYPE
 from compiler.graph.graph import Value
 from compiler.importer.builder import Builder, require
 from compiler.importer.registry import operator
+from compiler.importer.weight_only import QuantisedMatrix
 
 
 @operator("MatMul")
-def matmul(b: Builder, left: Value, right: Value, /) -> Value:
+def matmul(b: Builder, left: Value, right: Value | QuantisedMatrix, /) -> Value:
     require(left.dtype != QUANTISED_DTYPE, f"it cannot multiply {left.dtype}")
     return multiply(b, left, right)
 
 
-def multiply(b: Builder, left: Value, right: Value) -> Value:
+def multiply(b: Builder, left: Value, right: Value | QuantisedMatrix) -> Value:
     """Multiply as NumPy's matmul does: either operand may be a vector."""
     require(left.rank and right.rank, "it cannot multiply a scalar")
+    if isinstance(right, QuantisedMatrix):
+        is_qdq = left.quantised and right.bits == 8 and len(right.scales) == 1  # `fuse_dequantisation` takes these
+        if not is_qdq and (weights := right.packed(1)):
+            require(left.dtype == right.dtype, "its inputs have different types")
+            return weights.multiply(b, left)
+        right = right.expanded(b)
     product = b.matmul(
         b.reshape(left, (1, *left.shape)) if left.rank == 1 else left,
         b.reshape(right, (*right.shape, 1)) if right.rank == 1 else right,
@@ -33,7 +40,7 @@ def multiply(b: Builder, left: Value, right: Value) -> Value:
 def gemm(
     b: Builder,
     left: Value,
-    right: Value,
+    right: Value | QuantisedMatrix,
     bias: Value | None = None,
     /,
     *,
@@ -45,7 +52,9 @@ def gemm(
     fits = right.rank == 2 and (left.rank == 2 or (left.rank and b.opset >= 29))
     require(fits, f"the shapes {left.shape} and {right.shape} are not both matrices")
     left = b.move(left, -1, -2) if transA and left.rank > 1 else left
-    result = multiply(b, left, b.transpose(right, (1, 0)) if transB else right)
+    if transB:
+        right = right.transposed if isinstance(right, QuantisedMatrix) else b.transpose(right, (1, 0))
+    result = multiply(b, left, right)
     if alpha != 1:
         result = b.map(lambda x: x.scaled(alpha), result)
     if bias and beta:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from compiler.dtypes import FLOAT32, INT32, QUANTISED_DTYPE, UINT8
+from compiler.dtypes import FLOAT32, INT32, INTEGERS, NIBBLES, QUANTISED_DTYPE, UINT8
 from compiler.graph.formula import Term
 from compiler.graph.graph import QuantisedTensor, Value
 from compiler.importer.builder import Builder, normalise_axis, require
 from compiler.importer.operators.convolutions import convolve
 from compiler.importer.operators.products import multiply
 from compiler.importer.registry import Integers, element_type, operator
+from compiler.importer.weight_only import QuantisedMatrix
 
 
 def _broadcast_parameter(b: Builder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -16,6 +17,7 @@ def _broadcast_parameter(b: Builder, parameter: Value, x: Value, axis: int, bloc
     if parameter.size == 1:
         return b.reshape(parameter, ())
     axis = normalise_axis(axis, x.rank)
+    require(block_size >= 0, f"block_size={block_size} is negative")
     if not block_size:
         return b.along(parameter, axis, x)
     spread = b.gather(parameter, Value.of(np.arange(x.shape[axis]) // block_size), normalise_axis(axis, parameter.rank))
@@ -31,8 +33,8 @@ def _subtract_zero_point(b: Builder, x: Value, zero: Value | None, axis: int) ->
     return b.map(lambda x, zero: x.cast(QUANTISED_DTYPE) - zero.cast(QUANTISED_DTYPE), x, zero, dtype=QUANTISED_DTYPE)
 
 
-def _rounded(x: Term, zero: Term) -> Term:
-    return (x.apply("rint") + zero.cast(FLOAT32)).saturate(zero.dtype)
+def _rounded(x: Term, zero: Term, dtype: np.dtype) -> Term:
+    return (x.apply("rint") + zero.cast(FLOAT32)).saturate(dtype)
 
 
 @operator("QuantizeLinear")
@@ -52,9 +54,10 @@ def quantize(
     if precision and element_type(precision) != FLOAT32:
         raise NotImplementedError("a precision other than float32")
     zero = zero or Value.of(np.zeros((), element_type(output_dtype) if output_dtype else UINT8))
-    require(zero.dtype.kind in "iu", f"it cannot quantise to {zero.dtype}")
+    require(zero.dtype in (*NIBBLES, *INTEGERS), f"it cannot quantise to {zero.dtype}")
     parameters = (_broadcast_parameter(b, parameter, x, axis, block_size) for parameter in (scale, zero))
-    return b.map(lambda x, s, z: _rounded(x.cast(FLOAT32) / s.cast(FLOAT32), z), x, *parameters, dtype=zero.dtype)
+    dtype = zero.dtype
+    return b.map(lambda x, s, z: _rounded(x.cast(FLOAT32) / s.cast(FLOAT32), z, dtype), x, *parameters, dtype=dtype)
 
 
 @operator("DequantizeLinear")
@@ -68,18 +71,31 @@ def dequantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+) -> Value | QuantisedMatrix:
+    arguments = x, scale, zero, axis, block_size, element_type(output_dtype) if output_dtype else scale.dtype
+    return QuantisedMatrix.of(*arguments, lambda b: dequantised(b, *arguments)) or dequantised(b, *arguments)
+
+
+def dequantised(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    axis: int = 1,
+    block_size: int = 0,
+    dtype: np.dtype | None = None,
 ) -> Value:
-    require(x.dtype.kind in "iu", f"it cannot dequantise {x.dtype}")
-    dtype, wide = (
-        element_type(output_dtype) if output_dtype else scale.dtype,
-        QUANTISED_DTYPE if x.dtype.itemsize == 1 else INT32,
-    )
+    """Compute every float of a quantised tensor, by default in the scale's type."""
+    require(x.dtype in (*NIBBLES, *INTEGERS), f"it cannot dequantise {x.dtype}")
+    wide = QUANTISED_DTYPE if x.dtype.itemsize == 1 else INT32
     scale, zero = (
         _broadcast_parameter(b, given, x, axis, block_size)
         for given in (scale, zero or Value.of(np.zeros((), x.dtype)))
     )
     integers = b.map(lambda x, zero: x.cast(wide) - zero.cast(wide), x, zero, dtype=wide)
-    result = b.map(lambda x, scale: x.cast(FLOAT32) * scale, integers, scale, dtype=dtype)
+    result = b.map(
+        lambda x, scale: x.cast(FLOAT32) * scale, integers, scale, dtype=scale.dtype if dtype is None else dtype
+    )
     if wide == QUANTISED_DTYPE and scale.data is not None:
         result.quantised = QuantisedTensor(integers, np.array(scale.data, FLOAT32, ndmin=x.rank))
     return result
@@ -90,7 +106,7 @@ def dynamic_quantize(b: Builder, x: Value, /) -> list[Value]:
     low, high = (b.reduce(lambda x, op=op: x.reduce(op).apply(op, 0), x, axes=range(x.rank)) for op in ("min", "max"))
     scale = b.map(lambda low, high: (low < high).where((high - low) / 255, 1), low, high)
     zero = b.map(lambda low, scale: (-low / scale).saturate(UINT8), low, scale)
-    return [b.map(lambda x, scale, zero: _rounded(x / scale, zero), x, scale, zero), scale, zero]
+    return [b.map(lambda x, scale, zero: _rounded(x / scale, zero, UINT8), x, scale, zero), scale, zero]
 
 
 @operator("MatMulInteger")
@@ -131,7 +147,9 @@ def conv_integer(
 
 def _requantise(b: Builder, sums: Value, left: Value, right: Value, scale: Value, zero: Value) -> Value:
     factor = b.map(lambda left, right, scale: left * right / scale, left, right, b.reshape(scale, ()), dtype=FLOAT32)
-    return b.map(lambda x, f, z: _rounded(x.cast(FLOAT32) * f, z), sums, factor, b.reshape(zero, ()), dtype=zero.dtype)
+    return b.map(
+        lambda x, f, z: _rounded(x.cast(FLOAT32) * f, z, z.dtype), sums, factor, b.reshape(zero, ()), dtype=zero.dtype
+    )
 
 
 @operator("QLinearMatMul")

@@ -9,6 +9,7 @@ import numpy as np
 from compiler.graph.graph import Value
 from compiler.importer.builder import Builder, check_shape, normalise_axis, require, require_choice
 from compiler.importer.registry import Integers, operator
+from compiler.importer.weight_only import QuantisedMatrix
 
 
 @operator("Constant")
@@ -87,7 +88,9 @@ def unsqueeze(b: Builder, x: Value, axes_input: Value | None = None, /, *, axes:
 
 
 @operator("Transpose")
-def transpose(b: Builder, x: Value, /, *, perm: Integers | None = None) -> Value:
+def transpose(b: Builder, x: Value | QuantisedMatrix, /, *, perm: Integers | None = None) -> Value | QuantisedMatrix:
+    if isinstance(x, QuantisedMatrix):
+        return x.transposed if not perm or [*perm] == [1, 0] else b.transpose(x.expanded(b), perm)
     return b.transpose(x, perm or range(x.rank)[::-1])
 
 
