@@ -77,6 +77,8 @@ def group_query_attention(
     past = past_key.shape[2]
     capacity = _capacity(b, total_sequence_length, past, tokens)
     starts, lengths = b.shared(_extents, seqlens_k, query_seqlens, batch, tokens, past, capacity)
+    if not query_seqlens and capacity > tokens:
+        b.shared(_check_first_prompt, lengths, total_sequence_length, tokens)
 
     if do_rotary == 1:
         if not (cos_cache and sin_cache):
@@ -151,6 +153,15 @@ def _extents(
     starts = b.map(lambda length, count: length - count.cast(INT32), lengths, counts)
     check_bounds(b, starts, 0, past, "the tokens before the new ones do not fit the past")
     return starts, lengths
+
+
+def _check_first_prompt(b: Builder, lengths: Value, total: Value, tokens: int) -> None:
+    """Refuse a sequence with a past beside a total that says there is none. onnxruntime would write it from 0."""
+    if total.data is None:
+        lengths = b.map(lambda length, total: total.apply("eq", tokens).where(length, 1), lengths, b.reshape(total, ()))
+    elif total.data.item() != tokens:
+        return
+    check_bounds(b, lengths, 1, tokens, "a sequence is longer than total_sequence_length")
 
 
 def _positions(b: Builder, starts: Value, limits: Value | None, tokens: int) -> Value:

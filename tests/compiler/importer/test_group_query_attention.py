@@ -1,5 +1,7 @@
 """Compares GroupQueryAttention with onnxruntime. The cases share their sizes where they can, and so their kernels."""
 
+import platform
+import random
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 import compiler
 from runners.models.reference import reference_outputs
-from tests.compiler.models import assert_close, write_model
+from tests.compiler.models import LIMITS, assert_close, write_model
 
 INPUTS = "q k v past_key past_value last total cos sin position_ids bias sink k_scale _ _ _ query_seqlens"
 OUTPUTS = "y present_key present_value"
@@ -91,6 +93,12 @@ SLOW_CASES = {  # each compiles kernels of its own
     "float16 and no groups": Layer([300, 7], heads=(2, 2), dtype=np.float16),
     "given positions": Layer([300, 7], pairs=16, optional={"position_ids": np.array([[3], [399]])}),
     "given positions of a prompt": Layer([3, 2], 3, pairs=16, optional={"position_ids": np.array([[5, 1, 9]] * 2)}),
+    "given positions of a padded prompt": Layer(
+        [3, 2],
+        3,
+        pairs=16,
+        optional={"position_ids": np.array([[5, 1, 9]] * 2), "query_seqlens": np.array([3, 2], np.int32)},
+    ),
     "bias": Layer([290], 37, attributes="softcap=2.0, local_window_size=50", optional={"bias": noise(1, 4, 37, 290)}),
     "sinks": Layer([300, 7], optional={"sink": noise(4) + 3}),
     "smooth softmax": Layer([37, 5], 37, attributes="smooth_softmax=1"),
@@ -109,6 +117,32 @@ def test_it_matches_onnxruntime_whatever_lies_past_each_length(check, tmp_path, 
         layer.assert_matches(program.outputs(), expected, limit_of(check, layer))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
+def test_random_sizes_on_each_vector_width(tmp_path, seed):
+    rng = random.Random(seed)
+    tokens, kv_heads = rng.choice([1, 1, 2, 7, 49, 130]), rng.choice([1, 2, 3])
+    past = tokens + rng.choice([0, 1, 127, 300])
+    is_first = tokens > 1 and rng.random() < 0.5
+    layer = Layer(
+        [rng.randint(1, tokens if is_first else past) for _ in range(3)]
+        if is_first or tokens == 1
+        else [rng.randint(tokens, past)],
+        tokens,
+        past,
+        heads=(kv_heads * rng.choice([1, 3, 7, 50]), kv_heads),
+        depth=rng.choice([8, 40, 64, 80, 96, 256]),
+        is_packed=rng.random() < 0.5,
+        dtype=rng.choice([np.float32, np.float16]),
+        attributes=f"local_window_size={rng.choice([-1, 1, 130])}",
+    )
+    path, arch = layer.write(tmp_path), rng.choice([None, "x86-64-v3"]) if platform.machine() == "x86_64" else None
+    actual = compiler.compile(path, threads=rng.choice([1, 3]), arch=arch).run(layer.inputs(junk=np.nan))
+    layer.assert_matches(
+        actual, reference_outputs(path, [layer.inputs()])[0], LIMITS["fp16" if layer.dtype == np.float16 else "fp32"]
+    )
+
+
 def test_one_program_serves_every_position_and_refuses_a_length_past_the_capacity(check, tmp_path):
     def layer(*lengths):
         return Layer([*lengths], optional={"total": np.array(max(lengths), np.int32)})
@@ -122,6 +156,8 @@ def test_one_program_serves_every_position_and_refuses_a_length_past_the_capacit
     for faulty in ({"last": [5, 320]}, {"last": [-1, 5]}, {"total": np.int32(321)}):
         with pytest.raises(ValueError, match=r"does not fit the KV cache, whose capacity is 320.*the node 'y'"):
             program.bind(layer(6, 6).inputs() | faulty)
+    with pytest.raises(ValueError, match="a sequence is longer than total_sequence_length"):
+        program.run(layer(6, 6).inputs() | {"total": np.int32(1)})
 
 
 @pytest.mark.parametrize(
