@@ -19,7 +19,7 @@ from compiler.runtime.weights import LoadedWeights
 from compiler.target import Target
 
 # A layer is reported as one of these kinds only if it has no other step. Among them, the lowest number wins.
-AUXILIARY_KINDS = {"elementwise operation": 1, "copy": 2, "index check": 3}
+AUXILIARY_KINDS = {"cache write": 1, "elementwise operation": 2, "copy": 3, "index check": 4}
 
 
 class Runtime(Protocol):

@@ -28,10 +28,10 @@ ADD = Formula.trace(lambda a, b: a + b, [FLOAT32, FLOAT32])
 ROW_SUM = Formula.trace(lambda x: x.reduce("add"), [FLOAT32])
 
 
-def graph_after(folder, stage, model=EVERY_PRIMITIVE):
+def graph_after(folder, stage, model=EVERY_PRIMITIVE, opset=17):
     """Return a graph that has just passed the verifier, since the tests' compilations all run it."""
     body, inputs, constants = model
-    path = write_model(folder, body, arrays(inputs), constants)
+    path = write_model(folder, body, arrays(inputs), constants, opset=opset)
     request = api.make_request(path, "cpu", "fp32", None, 1, 0, None, None, None, None)
     return next(graph for name, graph in pipeline.stages(request, Cache()) if name == stage)
 
@@ -136,6 +136,24 @@ def test_attention_with_a_wrong_input(tmp_path, position, shape, words):
     graph = graph_after(tmp_path, "fuse_attention", attention())
     next(node for node in graph.nodes if isinstance(node.op, Attention)).inputs[position] = zeros(*shape)
     assert_caught(graph, r"Attention node 'raw \+ .* mix'", words)
+
+
+@pytest.mark.parametrize(
+    ("name", "position", "value", "words"),
+    [
+        ("keys", 1, zeros(1, 2, 3, 4), "do not fit"),
+        ("keys", 2, zeros(1), "cannot take inputs"),
+        ("y", 0, zeros(1, 3, 3, 8), "do not fit"),
+        ("y", 2, zeros(1, 2, 5, 8), "do not fit"),
+        ("y", 4, zeros(1), "cannot take inputs"),
+    ],
+)
+def test_a_cache_primitive_with_a_wrong_input(tmp_path, name, position, value, words):
+    inputs = arrays({"past": (1, 2, 6, 8), "x": (1, 2, 3, 8), "n": [3]})
+    body = 'keys = TensorScatter(past, x) y = Attention(x, keys, keys, "", "", "", n)'
+    graph = graph_after(tmp_path, "import", (body, inputs, {}), opset=24)
+    node_of(graph, name).inputs[position] = value
+    assert_caught(graph, rf"Cache\w+ node '{name}'", words)
 
 
 @pytest.mark.parametrize(
