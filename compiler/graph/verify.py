@@ -213,14 +213,14 @@ def _result_shape(node: Node) -> Shape:
             _require_broadcast(others, (*batch, q.shape[-2], k.shape[-1]))
             return (*batch, *q.shape[-2:])
         case CacheWrite():
-            cache, update, starts = _inputs(node, 3)
-            _require(cache.rank == update.rank == 4 and starts.shape == cache.shape[:1], misfit)
+            cache, update, positions = _inputs(node, 3)
+            _require(cache.rank == update.rank == 4 and positions.shape == cache.shape[:1], misfit)
             _require(cache.shape[:2] == update.shape[:2] and cache.shape[3] == update.shape[3], misfit)
             return cache.shape
         case CachedAttention():
-            q, k, v, starts, lengths = _inputs(node, 5)
+            q, k, v, positions, lengths = _inputs(node, 5)
             _require(q.rank == k.rank == 4 and k.shape == v.shape, misfit)
-            _require(q.shape[:1] == k.shape[:1] == starts.shape == lengths.shape, misfit)
+            _require(q.shape[:1] == k.shape[:1] == positions.shape == lengths.shape, misfit)
             _require(q.shape[1] % k.shape[1] == 0 and q.shape[3] == k.shape[3], misfit)
             return q.shape
 

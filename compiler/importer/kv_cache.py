@@ -51,13 +51,20 @@ def attend_to_cache(
     starts, lengths = (_per_sequence(b, numbers, keys) for numbers in (starts, lengths))
     if not (bias or sinks):
         return b.emit(op, [queries, keys, values, starts, lengths], queries.shape, queries.dtype)
-    grouped = b.reshape(
-        queries, (*keys.shape[:2], queries.size // math.prod(keys.shape[:2]) // keys.shape[3], keys.shape[3])
-    )
+    (batch, heads, tokens, depth), kv_heads = queries.shape, keys.shape[1]
+    grouped = b.reshape(queries, (batch, kv_heads, heads // kv_heads * tokens, depth))
     scores = b.matmul(b.cast(grouped, FLOAT32), b.move(b.cast(keys, FLOAT32), 3, 2))
     weights = _weights(b, op, b.reshape(scores, (*queries.shape[:3], keys.shape[2])), starts, lengths, bias, sinks)
     mix = b.matmul(b.reshape(weights, scores.shape), b.cast(zero_past_lengths(b, values, lengths), FLOAT32))
     return b.reshape(b.cast(mix, queries.dtype), queries.shape)
+
+
+def join_heads(b: Builder, mix: Value) -> Value:
+    """Turn [batch, heads, tokens, depth] into [batch, tokens, hidden], by which a report knows the kernel's output."""
+    batch, heads, tokens, depth = mix.shape
+    joined = b.reshape(b.move(mix, 1, 2), (batch, tokens, heads * depth))
+    mix.parts = [joined]
+    return joined
 
 
 def zero_past_lengths(b: Builder, cache: Value, lengths: Value) -> Value:

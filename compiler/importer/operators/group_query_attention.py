@@ -14,7 +14,7 @@ from compiler.graph.formula import Term
 from compiler.graph.graph import Value
 from compiler.graph.primitives import CachedAttention
 from compiler.importer.builder import Builder, iota, require, require_choice
-from compiler.importer.kv_cache import attend_to_cache, overflow_problem, write_cache
+from compiler.importer.kv_cache import attend_to_cache, join_heads, overflow_problem, write_cache
 from compiler.importer.operators.gathers import check_bounds
 from compiler.importer.operators.rotary import rotate
 from compiler.importer.registry import MICROSOFT, operator
@@ -102,7 +102,7 @@ def group_query_attention(
     mix = attend_to_cache(
         b, op, b.move(queries, 1, 2), presents[0], presents[1], starts, lengths, attention_bias, sinks
     )
-    return [b.reshape(b.move(mix, 2, 1), (batch, tokens, num_heads * depth)), *presents]
+    return [join_heads(b, mix), *presents]
 
 
 def _split_heads(

@@ -13,7 +13,7 @@ from compiler.dtypes import FLOAT32, INT32, INT64, compute_dtype
 from compiler.graph.graph import Value
 from compiler.graph.primitives import CachedAttention
 from compiler.importer.builder import Builder, normalise_axis, require, require_choice
-from compiler.importer.kv_cache import attend_to_cache, overflow_problem, write_cache, zero_past_lengths
+from compiler.importer.kv_cache import attend_to_cache, join_heads, overflow_problem, write_cache, zero_past_lengths
 from compiler.importer.operators.gathers import check_bounds
 from compiler.importer.registry import Lowered, operator
 
@@ -45,7 +45,9 @@ def tensor_scatter(
     )
     for each in writes:
         result = write_cache(b, result, rows, each)
-    return b.reshape(result, cache.shape)
+    if (whole := b.reshape(result, cache.shape)) is not result:
+        result.parts = [whole]
+    return whole
 
 
 def attention_over_cache(
@@ -66,12 +68,12 @@ def attention_over_cache(
         counts = (given.get(name, 0) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads"))
         tensors = [_heads_first(b, x, count) for x, count in zip(tensors, counts, strict=True)]
     queries, keys, values = tensors
-    batch, heads, tokens, depth = queries.shape
+    tokens, depth = queries.shape[2:]
     window = max(given.get("left_window_size", -1) + 1, 0)
     op = CachedAttention(given.get("scale", 1 / math.sqrt(depth)), ahead == 0, window, given.get("softcap", 0.0))
     starts = b.map(lambda length: length.cast(INT32) - tokens, lengths)
     mix = attend_to_cache(b, op, queries, keys, values, starts, lengths)
-    return mix if rank == 4 else b.reshape(b.move(mix, 1, 2), (batch, tokens, heads * depth))
+    return mix if rank == 4 else join_heads(b, mix)
 
 
 def without_padding(b: Builder, node: onnx_ir.Node, inputs: list[Lowered | None]) -> list[Lowered | None]:

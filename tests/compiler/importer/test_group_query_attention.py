@@ -150,6 +150,7 @@ def test_one_program_serves_every_position_and_refuses_a_length_past_the_capacit
     path = layer(1, 1).write(tmp_path)
     program = compiler.compile(path, **check.settings)
     assert program.kernels["y"]["kind"] == "attention"
+    assert sorted(program.kernels["y"]["outputs"]) == sorted(OUTPUTS.split())
     assert "copy" not in {step.kind for step in program._executable.steps}
     for each in (layer(1, 1), layer(128, 257), layer(320, 16)):
         (expected,) = reference_outputs(path, [each.inputs()])
