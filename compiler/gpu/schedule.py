@@ -30,6 +30,7 @@ from compiler.gpu.cache_attention import CacheTile, portable_tile
 from compiler.gpu.cache_operands import CacheOperands
 from compiler.gpu.cache_positions import CachePositions
 from compiler.gpu.cache_rows import TYPICAL_STEP, RowCacheAttention
+from compiler.gpu.cache_write_fusion import MappedCacheWrite, find_mapped_writes
 from compiler.gpu.depthwise import depthwise_candidates, fits_strips
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
 from compiler.gpu.horizontal_fusion import fuse_horizontally
@@ -38,7 +39,7 @@ from compiler.gpu.padding import pad_kernel
 from compiler.gpu.split_kv import MergeSplits, count_splits
 from compiler.gpu.thread_per_job import MAX_THREADS, SMALL_THREADS, THREADS, ThreadPerJob
 from compiler.gpu.warp_multiplier import BLOCK_COLUMNS, WarpMultiplier
-from compiler.graph.graph import Graph, Node, Value
+from compiler.graph.graph import Graph, Node, Value, merge_origins
 from compiler.graph.primitives import Attention, CachedAttention, Conv, Pool, Shape
 from compiler.graph.view import View, coalesce_axes
 from compiler.target import Target
@@ -52,7 +53,16 @@ class GpuSchedule(Schedule):
         )
 
     def plan(self, graph: Graph) -> None:
-        super().plan(graph)
+        producers = find_mapped_writes(graph)
+        absorbed = set(producers.values())
+        for node in graph.nodes:
+            if producer := producers.get(node):
+                kernel = self.parallelise(MappedCacheWrite.of(producer, node, self.workers))
+                self.launches.append(
+                    Launch(kernel, "cache write", replace(node, origins=merge_origins(producer, node)))
+                )
+            elif node not in absorbed:
+                self.add(node)
         self.launches = fuse_horizontally(self.launches, self.workers.warp)
 
     def parallelise(self, body: JobKernel) -> Kernel:

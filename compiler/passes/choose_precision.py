@@ -38,6 +38,9 @@ def choose_precision(graph: Graph, target: Target) -> None:
         activations = _activations(graph, roots, interface)
         if target.dtype in HALVES:
             activations -= _keep_float32(graph, roots, target.dtype)
+        for node in graph.nodes:  # queries are multiplied in their cache's type, so narrower ones would need a copy
+            if isinstance(node.op, CachedAttention) and roots.get(node.inputs[1], node.inputs[1]) in interface:
+                activations.discard(roots.get(node.inputs[0], node.inputs[0]))
         chosen, dtype = {value for value in activations if value.dtype == FLOAT32}, target.dtype
     quantised = {roots.get(x, x) for node in graph.nodes for x in _operands(node) if x.dtype == QUANTISED_DTYPE}
     for node in graph.nodes:
