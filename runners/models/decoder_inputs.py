@@ -14,35 +14,44 @@ _TOKENS = ("decoder_input_ids", "input_ids", "inputs_embeds")
 _LAST_POSITION, _TOTAL_LENGTH = 5, 6  # among GroupQueryAttention's inputs
 
 
-def decoder_inputs(inputs: Mapping[str, ir.Value], shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
-    """Return the inputs that have only one right value, given that the mask is all ones.
+def with_consistent_steps(inputs: Mapping[str, ir.Value], arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Replace the arrays that have only one right value, given that the mask is all ones.
 
     The new tokens come last, after as many others as the mask or else the past has room for.
     """
-    past = _past_length(inputs, shapes)
+    shapes = {name: array.shape for name, array in arrays.items()}
+    pasts = {name: _token_axis(value) for name, value in inputs.items() if _is_past(name, shapes[name])}
+    past = next((shapes[name][axis] for name, axis in pasts.items()), 0)
     new = next((shapes[name][1] for name in _TOKENS if len(shapes.get(name, ())) > 1), 1)
     mask = next((shapes[name][-1] for name in _MASKS if shapes.get(name)), None)
     lengths = {name: place for name, value in inputs.items() for place in _places_as_a_length(value)}
     # Lengths that are fed at run time cannot make the cache grow, so there the past includes the new tokens.
-    total = mask or (max(past or 0, new) if lengths else (past or 0) + new)
+    total = mask or (max(past, new) if lengths else past + new)
 
     found = {name: np.full(shapes[name], total - (place == _LAST_POSITION)) for name, place in lengths.items()}
     for name in _POSITIONS:
         if shape := shapes.get(name):
-            first = 0 if past is None else max(total - shape[-1], 0)
-            found[name] = np.broadcast_to(first + np.arange(shape[-1]), shape)
+            found[name] = np.broadcast_to((max(total - shape[-1], 0) if pasts else 0) + np.arange(shape[-1]), shape)
     if CACHE_BRANCH in inputs:
-        found[CACHE_BRANCH] = np.full(shapes[CACHE_BRANCH], bool(past))
-    return found
+        found[CACHE_BRANCH] = np.full(shapes[CACHE_BRANCH], past > 0)
+    for name, axis in pasts.items():
+        if _feeds_attention(inputs[name]):  # past the mask, one runtime keeps what a cache holds and another clears it
+            found[name] = arrays[name].copy()
+            np.moveaxis(found[name], axis, 0)[total:] = 0
+    return {name: np.asarray(found.get(name, array), array.dtype, order="C") for name, array in arrays.items()}
 
 
-def _past_length(inputs: Mapping[str, ir.Value], shapes: Mapping[str, Sequence[int]]) -> int | None:
-    """Return the tokens in the first past of self-attention, or None if the model has none."""
-    for name, value in inputs.items():
-        if name.startswith("past") and "encoder" not in name and len(shapes[name]) > 2:
-            named = [place for place, axis in enumerate(axes(value.shape)) if str(axis).startswith("past")]
-            return shapes[name][named[0] if named else -2]
-    return None
+def _is_past(name: str, shape: Sequence[int]) -> bool:
+    """Whether an input holds the earlier keys or values of self-attention."""
+    return name.startswith("past") and "encoder" not in name and len(shape) > 2
+
+
+def _token_axis(past: ir.Value) -> int:
+    return next((place for place, axis in enumerate(axes(past.shape)) if str(axis).startswith("past")), -2)
+
+
+def _feeds_attention(value: ir.Value) -> bool:
+    return any(node.op_type == "GroupQueryAttention" for node in value.consumers())
 
 
 def _places_as_a_length(value: ir.Value) -> list[int]:

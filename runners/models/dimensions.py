@@ -6,7 +6,7 @@ keeps the two the same.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import onnx_ir
@@ -16,6 +16,7 @@ MAX_FORMULA_CHARACTERS = 100
 _ARITHMETIC = re.compile(r"[+*/(]| - ")  # a hyphen alone is part of a name, as in "batch-size"
 _NEW_TOKENS = re.compile(r"(decoder_)?seq(uence)?(_len(gth)?)?")
 _EXAMPLE_TOKENS = 128
+_PAST_PLACES = (3, 4)  # among GroupQueryAttention's inputs
 
 
 def axes(shape: onnx_ir.Shape | None) -> list[Axis]:
@@ -32,6 +33,7 @@ class Dimensions:
         self.formulas = {name: formula for name in declared if (formula := _formula(name, declared))}
         symbols = [symbol for formula in self.formulas.values() for symbol in sorted(formula.free_symbols())]
         self.names = list(dict.fromkeys([*declared, *symbols]))
+        self._head_sizes = dict(pair for value in inputs.values() for pair in _head_sizes(value))
 
     def sizes(self, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
         """Return every size that follows from `dims`, and from the `shapes` that some inputs are given."""
@@ -39,7 +41,8 @@ class Dimensions:
         for name, shape in shapes.items():
             for axis, size in zip(self._axes.get(name, ()), shape, strict=False):
                 shown[axis].add(size)
-        sizes = {name: min(shown[name]) for name in self.names if len(shown[name]) == 1} | dict(dims)
+        sizes = self._head_sizes | {name: min(shown[name]) for name in self.names if len(shown[name]) == 1}
+        sizes |= dims
         while found := [pair for name in self.formulas if (pair := self._solve(name, sizes))]:
             sizes.update(found)
         return sizes
@@ -105,6 +108,16 @@ def _formula(name: str, declared: Iterable[str]) -> onnx_ir.SymbolicDim | None:
             formula = onnx_ir.SymbolicDim(f"floor({name})")
             return formula if formula.free_symbols() else None
     return None
+
+
+def _head_sizes(value: onnx_ir.Value) -> Iterator[tuple[str, int]]:
+    """Yield the name and size of a past's last axis, which onnxruntime-genai leaves open though attention fixes it."""
+    for node, place in value.uses():
+        if node.op_type == "GroupQueryAttention" and place in _PAST_PLACES and node.outputs:
+            heads = node.attributes.get("num_heads")
+            match axes(value.shape), axes(node.outputs[0].shape), heads and heads.value:
+                case [*_, str(name)], [*_, int(width)], int(count) if count > 0:
+                    yield name, width // count
 
 
 def _evaluate(formula: onnx_ir.SymbolicDim, sizes: Mapping[str, int]) -> int | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from runners.models.decoder_inputs import decoder_inputs
+from runners.models.decoder_inputs import with_consistent_steps
 from runners.models.dimensions import axes
 from runners.models.onnx_file import graph_inputs, load_model
 
@@ -34,8 +34,7 @@ def generate_inputs(model: Path, shapes: Mapping[str, Sequence[int]], seed: int)
     """One input set. Floats are standard normal, masks are ones, and indices stay within the tables they index."""
     random, inputs = np.random.default_rng(seed), graph_inputs(load_model(model))
     arrays = {name: _generate(value, tuple(shapes[name]), random) for name, value in inputs.items()}
-    settled = decoder_inputs(inputs, shapes)
-    return arrays | {name: np.array(values, arrays[name].dtype, order="C") for name, values in settled.items()}
+    return with_consistent_steps(inputs, arrays)
 
 
 def _generate(value: ir.Value, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:

@@ -35,11 +35,14 @@ class ModelServer:
             refuse_lfs_pointer(Path(source["inputs"]))
         if source["is_onnx"]:
             from runners.models.onnx_file import external_data, graph_inputs, load_model, stored_precision
-            from runners.models.shapes import input_shapes
+            from runners.models.shapes import OpenDimensions, input_shapes
 
             model = load_model(path)
             given, origins = _given_shapes(source, list(graph_inputs(model)))
-            shapes = input_shapes(path, source["batch"], given, origins, model, source["dims"])
+            try:
+                shapes = input_shapes(path, source["batch"], given, origins, model, source["dims"])
+            except OpenDimensions as unset:  # a reply names its error's type, and callers remove only this one
+                raise ValueError(str(unset)) from None
             files, precision = [path, *external_data(path, model)], stored_precision(model)
         else:
             refuse_lfs_pointer(path)

@@ -12,8 +12,10 @@ import compiler
 from bot.core.errors import UserError
 from bot.settings.file import parse_settings, read_settings
 from runners.models.inputs import generate_inputs
+from runners.models.reference import reference_outputs
 from runners.models.shapes import input_shapes
 from tests.support.project import ROOT
+from tests.support.tiny_llama import TINY, write_tiny_llama
 
 STEP = {"sequence_length": 3, "past_sequence_length": 5}
 
@@ -73,6 +75,17 @@ def test_lengths_that_attention_takes_directly_fill_the_cache(tmp_path):
     model = save(tmp_path / "m.onnx", inputs, "y = com.microsoft.GroupQueryAttention(q, q, q, past, past, last, total)")
     found = generate_inputs(model, input_shapes(model, 1, {}), 0)
     assert [found[name].tolist() for name in ("last", "total", "position_ids")] == [[5, 5], 6, [[5], [5]]]
+
+
+def test_a_genai_file_needs_no_head_size_and_its_cache_is_empty_past_the_mask(tmp_path):
+    model = onnx.load(write_tiny_llama(tmp_path / "m.onnx", is_int4=True))
+    for past in model.graph.input[2:]:
+        past.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    onnx.save(model, path := tmp_path / "m.onnx")
+    inputs = generate_inputs(path, input_shapes(path, 1, {}, dims=STEP | {"total_sequence_length": 4}), 0)
+    assert inputs["past_key_values.0.key"].shape == (1, TINY.key_heads, 5, TINY.head_width)
+    assert inputs["past_key_values.0.key"].any(axis=(0, 1, 3)).tolist() == [True] * 4 + [False]
+    assert np.isfinite(reference_outputs(path, [inputs])[0]["logits"]).all()
 
 
 def test_given_shapes_settle_the_names_that_they_share(tmp_path):
@@ -144,6 +157,7 @@ def test_the_suggested_flags_run_as_they_are(project):
     refused = project.pacebot("model", "verify", "decoder.onnx")
     flags = shlex.split(re.findall("`(.*?)`", refused.stderr)[-1])
     assert (refused.returncode, flags) == (2, ["--dim", "sequence_length=1", "--dim", "past_sequence_length=128"])
+    assert refused.stderr.startswith("Error: The model has open dimensions")
     done = project.pacebot("model", "verify", "decoder.onnx", *flags)
     assert "PASSED" in done.stdout, done.stderr
 
