@@ -33,6 +33,6 @@ DIGESTS = {
     "whisper_decoder": "c5d45254c2d69aae",
     "bert_base_cased": "6e0c46eab5aa31db",
     "llama_1b_fp16": "0957e7d2d6b6ba3a",
-    "llama_1b_int4_fp16": "bc46062a089ef4bd",
+    "llama_1b_int4_fp16": "c78f465465115d74",
     "whisper_cached_decoder": "4574e1b7601648c9",
 }

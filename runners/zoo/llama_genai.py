@@ -56,8 +56,8 @@ class LlamaBuilder:
         graph, decoder, width = self.graph, self.sizes.decoder, self.sizes.width
         ids = graph.input("input_ids", [SEQUENCES, NEW_TOKENS], np.int64)
         cache, rotation = KvCache(graph, decoder, self.sizes.heads), self._rotary_tables()
-        table, head = self._tied_weights()
-        x, branch = graph.op("/model/embed_tokens", "Gather", table, ids), None
+        head = self._store("/lm_head", graph.random("/lm_head", "weight", [decoder.words, width], std=1.0))
+        x, branch = self._embed(ids, head), None
         for layer in range(decoder.layers):
             scope = f"/model/layers.{layer}"
             normed, x = self._add_and_norm(f"{scope}/input_layernorm", x, branch)
@@ -71,13 +71,15 @@ class LlamaBuilder:
         logits = self._multiply("/lm_head", last, head, width, decoder.words)
         cache.add_outputs(logits)
 
-    def _tied_weights(self) -> tuple[str, list[str]]:
-        """Return the embedding table and the head's weights. Only the head's are quantised."""
-        values = self.graph.random("/lm_head", "weight", [self.sizes.decoder.words, self.sizes.width], std=1.0)
-        head = self._store("/lm_head", values)
-        if self.is_int4:
-            return self.graph.weight("/model/embed_tokens", "weight", values), head
-        return self.graph.op("/model/embed_tokens", "Transpose", head[0], perm=[1, 0]), head
+    def _embed(self, ids: str, head: list[str]) -> str:
+        """Look the tokens up in the head's weights, to which the embedding is tied."""
+        graph, scope, width = self.graph, "/model/embed_tokens", self.sizes.width
+        if not self.is_int4:
+            return graph.op(scope, "Gather", graph.op(scope, "Transpose", head[0], perm=[1, 0]), ids)
+        table = graph.op(scope, "Reshape", head[0], [self.sizes.decoder.words, width // 2])
+        layout = {"bits": 4, "block_size": _BLOCK, "gather_axis": 0, "quantize_axis": 1}
+        x = graph.op(scope, "GatherBlockQuantized", table, ids, head[1], domain=MICROSOFT, **layout)
+        return graph.declare(x, self._shape(width))
 
     def _rotary_tables(self) -> list[str]:
         """Return the cosines and sines, with Llama 3's base and its slowing of the long wavelengths.

@@ -30,6 +30,6 @@ MEGABYTES = {
     "whisper_decoder": 118,
     "bert_base_cased": 433,
     "llama_1b_fp16": 2488,
-    "llama_1b_int4_fp16": 1237,
+    "llama_1b_int4_fp16": 712,
     "whisper_cached_decoder": 114,
 }
