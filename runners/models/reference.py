@@ -19,6 +19,7 @@ _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")  # of Cast; of Random* and EyeLike; of DequantizeLinear
 _FATAL_ONLY = 4  # onnxruntime's log level: its errors reach us as exceptions anyway
 _INLINE_BYTES = 1024  # shape inference cannot read external tensors, so small ones stay in the graph
+_MAX_PREPACKED_BYTES = 2**31  # of a widened copy's weights. Prepacking them would double the memory that they take
 
 
 def reference_outputs(
@@ -28,7 +29,8 @@ def reference_outputs(
     with tempfile.TemporaryDirectory(prefix="pacebot-reference-") as scratch:
         runnable = _prepare(model, extra_outputs, Path(scratch))
         try:
-            session = _open_session(runnable)
+            is_huge = sum(file.stat().st_size for file in Path(scratch).iterdir()) > _MAX_PREPACKED_BYTES
+            session = _open_session(runnable, prepacks=not is_huge)
             return [_run(session, feed) for feed in feeds]
         except Exception as error:  # onnxruntime's exceptions share no narrower base class
             raise ValueError(
@@ -53,11 +55,12 @@ def _prepare(path: Path, extra_outputs: Sequence[str], scratch: Path) -> Path:
     return copy
 
 
-def _open_session(path: Path) -> onnxruntime.InferenceSession:
+def _open_session(path: Path, prepacks: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other rows may want the cores
+    options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
