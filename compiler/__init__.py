@@ -1,4 +1,5 @@
-"""Compiles ONNX models to its own numba kernels, for a CPU or a GPU. `compile` is the only public name.
+"""Compiles ONNX models to its own numba kernels, for a CPU or a GPU. Its public names are `compile` and
+`compile_decoder`.
 
 Start reading at `pipeline.py`, which runs these stages in order:
 
@@ -16,6 +17,6 @@ Start reading at `pipeline.py`, which runs these stages in order:
 `adapter.py` to time a row, and through `inspection.py` for `pacebot model`.
 """
 
-from compiler.api import compile
+from compiler.api import compile, compile_decoder
 
-__all__ = ["compile"]
+__all__ = ["compile", "compile_decoder"]

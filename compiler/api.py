@@ -1,4 +1,4 @@
-"""Implements `compile`: checks the arguments, then loads the program from the cache or builds it.
+"""Implements `compile` and `compile_decoder`: checks the arguments, then loads the program from the cache or builds it.
 
 A cache hit must not import onnx, ml_dtypes or numba, which are slow to load.
 """
@@ -17,13 +17,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from compiler.cache import TOOLCHAIN_PACKAGES, Cache, digest, toolchain_digest
-from compiler.request import Request
+from compiler.request import DecoderSizes, Request
+from compiler.runtime.decoder import Decoder
 from compiler.runtime.executable import Executable
 from compiler.runtime.program import Program, load
 from compiler.runtime.weights import LoadedWeights, read_weights
 from compiler.target import PRECISIONS, TARGET_OPTIONS
 
 MAX_THREADS = 256
+MAX_CAPACITY = 1 << 20
+CPU_CHUNK, GPU_CHUNK = 64, 256  # enough tokens that multiplying takes longer than reading the weights
 
 
 def compile(
@@ -48,10 +51,39 @@ def compile(
     request = make_request(
         model, target, precision, input_shapes, threads, device, arch, constants, calibration, options, dims
     )
-    executable, weights = _cached_or_built(request, Cache())
+    [executable], weights = _cached_or_built(request, Cache())
     return Program(
         executable, partial(load, executable, weights, request.target, device), None if target == "cpu" else device
     )
+
+
+def compile_decoder(
+    model: str | os.PathLike[str],
+    *,
+    capacity: int,
+    chunk: int | None = None,
+    target: str = "cpu",
+    precision: str = "fp32",
+    threads: int = 1,
+    device: int = 0,
+    arch: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Decoder:
+    """Compile a language model for one sequence of up to `capacity` tokens, whose prompt runs `chunk` tokens at a time.
+
+    The other arguments and the errors are those of `compile`.
+    """
+    if chunk is None:
+        chunk = CPU_CHUNK if target == "cpu" else GPU_CHUNK
+    for name, given, lowest in (("capacity", capacity, 2), ("chunk", chunk, 1)):
+        if not (isinstance(given, Integral) and lowest <= given <= MAX_CAPACITY):
+            raise ValueError(f"{name} is {given!r}; it must be a whole number from {lowest} to {MAX_CAPACITY:,}")
+    if precision == "int8" or "expose" in (options or {}):
+        raise ValueError("a decoder takes neither the precision int8 nor `expose`. For int8, use a quantised file")
+    request = make_request(model, target, precision, None, threads, device, arch, None, None, options)
+    sizes = DecoderSizes(int(capacity), int(min(chunk, capacity - 1)))
+    request = replace(request, target=replace(request.target, shares_weights=target != "cpu"), decoder=sizes)
+    return Decoder(*_cached_or_built(request, Cache()), sizes.capacity, request.target, device)
 
 
 def make_request(
@@ -99,20 +131,22 @@ def make_request(
     )
 
 
-def _cached_or_built(request: Request, cache: Cache) -> tuple[Executable, LoadedWeights]:
+def _cached_or_built(request: Request, cache: Cache) -> tuple[list[Executable], LoadedWeights]:
+    """Return the model's entry points, of which only a decoder has more than one, and their weights."""
     files = [cache.file_digest(path) for path in (request.model, request.calibration) if path]
     name = "program-" + digest(toolchain_digest(request.target.name), files, request.describe())
     if stored := cache.read(name):
-        executable: Executable = pickle.loads(stored)
-        beside = {request.model.parent / file: content for file, content in executable.external_data.items()}
+        executables: list[Executable] = pickle.loads(stored)
+        beside = {request.model.parent / file: content for file, content in executables[0].external_data.items()}
+        choices = [choice for executable in executables for choice in executable.choices.items()]
         is_current = all(path.is_file() and cache.file_digest(path) == content for path, content in beside.items())
-        is_current &= all(cache.read(entry) == b"%d" % choice for entry, choice in executable.choices.items())
-        if is_current and (weights := read_weights(executable, cache, request.target)) is not None:
-            return executable, weights
+        is_current &= all(cache.read(entry) == b"%d" % choice for entry, choice in choices)
+        if is_current and (weights := read_weights(executables[-1], cache, request.target)) is not None:
+            return executables, weights
 
-    from compiler.pipeline import build_executable  # slow to import
+    from compiler.pipeline import build_executables  # slow to import
 
-    executable, weights = build_executable(request, cache)
-    cache.write(name, pickle.dumps(executable))
+    executables, weights = build_executables(request, cache)
+    cache.write(name, pickle.dumps(executables))
     cache.trim()
-    return executable, weights
+    return executables, weights

@@ -16,6 +16,8 @@ from compiler.cpu import runtime
 from compiler.graph.graph import Graph, Value
 from compiler.graph.verify import verify
 from compiler.graph.view import Buffer
+from compiler.importer.decoders.entry_points import entry_points
+from compiler.importer.decoders.signature import Signature
 from compiler.importer.lower import lower_model
 from compiler.importer.onnx_file import external_files, open_model
 from compiler.machine_code import free_cores, machine_code
@@ -26,7 +28,8 @@ from compiler.planning.memory_check import check_no_overlap, check_writes
 from compiler.planning.memory_plan import plan_memory
 from compiler.planning.overlap import REORDER_WINDOW, Overlap, is_brief, plan_overlap
 from compiler.planning.weight_plan import WeightPlan
-from compiler.request import Request
+from compiler.request import DecoderSizes, Request
+from compiler.runtime.decoder import LOGITS
 from compiler.runtime.executable import (
     TAIL_PADDING,
     Binding,
@@ -44,20 +47,27 @@ from compiler.target import TARGET_OPTIONS
 REUSE_MEMORY, OVERLAP, TUNE = "reuse_memory", "overlap_branches", "tune"
 OPTIONAL_PASSES = [each.name for each in PASSES if not each.required]
 SWITCHES = [*OPTIONAL_PASSES, REUSE_MEMORY, OVERLAP, TUNE, *TARGET_OPTIONS]
+Built = tuple[Executable, list[list[Step]]]  # with each layer's candidate kernels
 
 
 @free_cores(1)  # so that other compilations start no subprocess for the core that this one uses
-def build_executable(request: Request, cache: Cache) -> tuple[Executable, LoadedWeights]:
-    """Compile the model, and return the executable with its loaded weights."""
+def build_executables(request: Request, cache: Cache) -> tuple[list[Executable], LoadedWeights]:
+    """Compile the model, and return the executable of each entry point, with their loaded weights."""
     schedule_for(request.target).check_tools()
     model, folder = open_model(request.model), request.model.parent
     external_data = {name: cache.file_digest(folder / name) for name in external_files(model, folder)}
-    graph = _import(model, request, cache)
-    del model  # its weights are copies that nothing reads any more
-    [(executable, layers)] = _link([graph], request, cache)
-    del graph  # and so are these, now that they are packed
-    weights = require_weights(executable, cache, request.target)
-    return tune(replace(executable, external_data=external_data), weights, layers, request, cache), weights
+    if request.decoder:
+        built = _build_decoder(model, request.decoder, request, cache)
+        del model
+    else:
+        graph = _import(model, request, cache)
+        del model  # its weights are copies that nothing reads any more
+        built = _link([graph], request, cache)
+        del graph  # and so are these, now that they are packed
+    weights = require_weights(built[-1][0], cache, request.target)
+    return [
+        tune(replace(x, external_data=external_data), weights, layers, request, cache) for x, layers in built
+    ], weights
 
 
 def stages(request: Request, cache: Cache) -> Iterator[tuple[str, Graph]]:
@@ -101,7 +111,27 @@ def _build_for_calibration(request: Request, cache: Cache, graph: Graph) -> Prog
     return Program(executable, partial(runtime.Runtime, executable, weights, target, 0))
 
 
-def _link(graphs: Iterable[Graph], request: Request, cache: Cache) -> list[tuple[Executable, list[list[Step]]]]:
+def _build_decoder(model: onnx_ir.Model, sizes: DecoderSizes, request: Request, cache: Cache) -> list[Built]:
+    """Build the entry points. Their cache is no input or output afterwards, so the host never copies it."""
+    signature = Signature.of(model.graph)
+    built, pasts = (
+        _link(entry_points(model, signature, sizes.capacity, sizes.chunk), request, cache),
+        signature.presents,
+    )
+    for past, present in pasts.items():
+        if len({port.offset for each, _ in built for port in (each.inputs[past], each.outputs[present])}) > 1:
+            raise NotImplementedError(f"The model's cache {past!r} cannot stay in place, since other nodes read it too")
+
+    def without_cache(executable: Executable) -> Executable:
+        inputs = {name: port for name, port in executable.inputs.items() if name not in pasts}
+        return replace(
+            executable, inputs=inputs, outputs={x: port for x, port in executable.outputs.items() if x == LOGITS}
+        )
+
+    return [(without_cache(executable), layers) for executable, layers in built]
+
+
+def _link(graphs: Iterable[Graph], request: Request, cache: Cache) -> list[Built]:
     """Build each graph as an entry point. They all have the same weights, and the same size of arena."""
     plan = WeightPlan()
     built = [*map(partial(_build, weight_plan=plan, request=request, cache=cache), graphs)]
@@ -109,9 +139,7 @@ def _link(graphs: Iterable[Graph], request: Request, cache: Cache) -> list[tuple
     return [(replace(executable, weights=files, arena_bytes=arena_bytes), layers) for executable, layers in built]
 
 
-def _build(
-    graph: Graph, weight_plan: WeightPlan, request: Request, cache: Cache
-) -> tuple[Executable, list[list[Step]]]:
+def _build(graph: Graph, weight_plan: WeightPlan, request: Request, cache: Cache) -> Built:
     """Return the executable with each layer's first candidate kernel, and all the candidates for autotuning."""
     checks = place_index_checks(graph)
     for each in _enabled_passes(request):

@@ -11,6 +11,12 @@ from compiler.target import Target
 
 
 @dataclass(frozen=True)
+class DecoderSizes:
+    capacity: int  # of the KV cache, in tokens
+    chunk: int  # the tokens of a prompt that run at once
+
+
+@dataclass(frozen=True)
 class Request:
     model: Path
     target: Target
@@ -22,6 +28,7 @@ class Request:
     expose: tuple[str, ...]
     verify: bool  # whether to verify the graph after each pass. It is in the cache key, so that no hit skips it
     dims: Mapping[str, int]  # the sizes of symbolic dimensions
+    decoder: DecoderSizes | None = None  # set by `compile_decoder`
 
     def describe(self) -> tuple[object, ...]:
         """Return everything but the files, in a form whose repr is the same for equal requests. It is the cache key."""
@@ -30,4 +37,5 @@ class Request:
             for name, array in sorted(self.constants.items())
         ]
         shapes, switches = sorted(self.input_shapes.items()), sorted(self.switches.items())
-        return self.target, shapes, sorted(self.dims.items()), constants, switches, self.expose, self.verify
+        dims = sorted(self.dims.items())
+        return self.target, shapes, dims, constants, switches, self.expose, self.verify, self.decoder

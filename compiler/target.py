@@ -19,6 +19,7 @@ class Target:
     tf32: bool = True  # whether a GPU may round the operands of float32 products to 10 bits of mantissa
     matrix_instructions: bool = True  # whether a GPU may use tensor cores, MFMA or WMMA, not the portable kernels
     winograd: bool = True  # whether a CPU may use Winograd convolution
+    shares_weights: bool = False  # whether a GPU's GEMM must keep its weights in the order that its GEMV reads
 
     @property
     def dtype(self) -> np.dtype:

@@ -149,6 +149,8 @@ class TargetSchedule(GpuSchedule):
     def _wgmma(self, node: Node, operands: WgmmaOperands, direct: DirectConvolution | None = None) -> Sequence[Kernel]:
         columns = len(operands.weights)
         results = self._results(node, node.output.size // columns, columns, direct)
+        if self.target.shares_weights:  # wider stores need the weights' columns permuted
+            results = replace(results, lanes=min(results.lanes, 2))
         return wgmma_candidates(operands, results, self.target.processors)
 
     def _attention(self, node: Node, operands: Sequence[View]) -> Sequence[Kernel]:
