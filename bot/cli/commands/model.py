@@ -30,6 +30,7 @@ class Action(StrEnum):
     PERF = "perf"
     VERIFY = "verify"
     EXPORT = "export"
+    GENERATE = "generate"
 
 
 class Precision(StrEnum):
@@ -60,6 +61,14 @@ def model(
     off: Annotated[list[str] | None, _repeatable_option("--off", "PASS", "Switch a pass off.")] = None,
     device: flags.Device = 0,
     threads: flags.Threads = 1,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="generate: the text to answer or continue.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="generate: stop after N. Default: 256.")
+    ] = None,
+    capacity: Annotated[int | None, typer.Option(min=2, metavar="N", help="generate: the KV cache's tokens.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="generate: use no chat template.")] = False,
 ) -> None:
     """Inspect, run or verify one model on this checkout's compiler.
 
@@ -70,6 +79,7 @@ def model(
     perf     Time each kernel, then the whole model
     verify   Compare with onnxruntime, and find the first wrong node
     export   Write it as an ONNX file
+    generate Stream a language model's text; it may be a folder, or a name on Hugging Face
     """
     from bot.cli.model.model_under_test import Overrides, resolve_model, use_nearest_compiler
     from bot.plan.rows import RunOptions
@@ -84,7 +94,11 @@ def model(
         tuple(off or ()),
         dict(map(_parse_dim, dim or ())),
     )
-    if target is Target.ROCM and action in (Action.RUN, Action.PERF, Action.VERIFY):
+    if action is Action.GENERATE:
+        _refuse_flags(action, output=output, batch=batch, shape=shape, dim=dim, inputs=inputs, constant=constant)
+    else:
+        _refuse_flags(action, prompt=prompt, max_tokens=max_tokens, capacity=capacity, raw=raw or None)
+    if target is Target.ROCM and action in (Action.RUN, Action.PERF, Action.VERIFY, Action.GENERATE):
         find_device(target, device)  # with --arch, the whole model would compile first
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -92,6 +106,13 @@ def model(
     from bot.cli.model.verification import OutputMismatch
 
     try:
+        if action is Action.GENERATE:
+            from bot.cli.model.generation.generate import USUAL_TOKENS, Generation, generate
+
+            typer.echo(printable(f"Using {home}", LONGEST_LINE), err=True)
+            return generate(
+                name, Generation(_checked_prompt(prompt), max_tokens or USUAL_TOKENS, capacity, raw), overrides
+            )
         tested = resolve_model(name, overrides, Path.cwd())
         typer.echo(printable(f"Using {home}", LONGEST_LINE), err=True)
         _print(action, tested, output)
@@ -99,6 +120,19 @@ def model(
         raise typer.Exit(Verdict.FAIL.exit_status) from None
     except (ValueError, RuntimeError, WorkerError) as error:
         raise UserError(_with_flag_hints(str(error).removeprefix("ValueError: "))) from error
+
+
+def _refuse_flags(action: Action, **given: object) -> None:
+    if names := [name for name, value in given.items() if value is not None]:
+        raise UserError(f"`pacebot model {action}` does not take --{names[0].replace('_', '-')}. Leave it out.")
+
+
+def _checked_prompt(prompt: str | None) -> str:
+    if prompt is None:
+        raise UserError("`pacebot model generate` needs a prompt. Give one with --prompt TEXT.")
+    if re.search("[\ud800-\udfff]", prompt):  # how Python passes on bytes that it could not decode
+        raise UserError("--prompt is not valid text in this terminal's encoding. Give it as UTF-8.")
+    return prompt
 
 
 def _print(action: Action, tested: "ModelUnderTest", output: Path | None) -> None:
@@ -139,7 +173,7 @@ def _lines(action: Action, tested: "ModelUnderTest", output: Path | None) -> Ite
             return actions.perf(tested)
         case Action.VERIFY:
             return verification.verify(tested)
-        case Action.EXPORT:
+        case _:
             return export.export(tested, output)
 
 
