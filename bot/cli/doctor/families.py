@@ -70,6 +70,19 @@ _BRANCHES = KernelFamily(
 )
 
 
+def _kv_cache(name: str, tokens: int, depth: int, precision: str) -> KernelFamily:
+    """Returns 12 heads that attend to 290 of the 320 positions of one cache, which has the precision's type."""
+    kind = {"fp32": "1", "fp16": "10"}[precision]  # ONNX's numbers for the types
+    nodes = f"""
+        q = Cast<to={kind}>(x) k = Cast<to={kind}>(keys) v = Cast<to={kind}>(values)
+        last = Constant<value=int32[1] {{289}}>() total = Constant<value=int32 {{290}}>()
+        a, k2, v2 = com.microsoft.GroupQueryAttention<num_heads=12, kv_num_heads=1>(q, "", "", k, v, last, total)
+        y = Cast<to=1>(a)
+    """
+    inputs = {"x": (1, tokens, 14 * depth), "keys": (1, 1, 320, depth), "values": (1, 1, 320, depth)}
+    return KernelFamily(f"KV cache, {name}", "attention", nodes, inputs, precision=precision)
+
+
 def kernel_families(target: Target) -> list[KernelFamily]:
     """Lists a target's self-tests.
 
@@ -87,5 +100,8 @@ def kernel_families(target: Target) -> list[KernelFamily]:
         *(replace(family, precision="int8") for family in (_PRODUCT, _CONVOLUTION)),
         replace(_LARGE, precision="fp16"),
         *(replace(each, name=f"portable {each.name}", precision="fp16", options=portable) for each in _PRODUCTS),
+        _kv_cache("one token", 1, 64, "fp16"),
+        _kv_cache("prompt", 270, 64, "fp16"),
+        replace(_kv_cache("odd heads", 1, 40, "fp32"), options=portable),
         _BRANCHES,
     ]
