@@ -36,6 +36,13 @@ class CudaMachine(GpuMachine):
     def multiply_high(self, a: Val, b: Val) -> Val:
         return ptx.asm("mul.hi.u32 $0, $1, $2;", a, b, results=[INT32], pure=True)[0]
 
+    def combine_pairs(self, operation: str, a: Val, b: Val) -> Val:
+        return ptx.asm(f"{operation}.rn.f16x2 $0, $1, $2;", a, b, results=[INT32], pure=True)[0]
+
+    def mask_and_set(self, word: Val, mask: int, bits: int) -> Val:
+        """Uses one instruction, where the assembler would give each constant its own."""
+        return ptx.asm("lop3.b32 $0, $1, $2, $3, 0xEA;", word, mask, bits, results=[INT32], pure=True)[0]
+
     def prefetch(self, pointer: Any) -> None:
         ptx.asm("prefetch.global.L2 [$0];", Val(builder().ptrtoint(pointer, llvm_type(INT64)), INT64))
 

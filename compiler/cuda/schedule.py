@@ -20,6 +20,7 @@ from compiler.cuda.attention import FlashAttention, attention_heights
 from compiler.cuda.cache_attention import tensor_core_tile
 from compiler.cuda.fragments import FragmentEpilogue
 from compiler.cuda.mma import MmaGemm
+from compiler.cuda.mma_multiplier import MmaMultiplier
 from compiler.cuda.ptx import WARP
 from compiler.cuda.wgmma_plan import (
     WgmmaOperands,
@@ -33,6 +34,7 @@ from compiler.dtypes import FLOAT32, HALVES, UINT8
 from compiler.gpu.cache_attention import CacheTile
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
 from compiler.gpu.machine import CHUNK
+from compiler.gpu.register_multiplier import RegisterMultiplier
 from compiler.gpu.schedule import GpuSchedule
 from compiler.graph.graph import Node
 from compiler.graph.primitives import Conv, Window
@@ -50,6 +52,10 @@ class TargetSchedule(GpuSchedule):
         from compiler.cuda.build import assemble, build_ptx  # imports numba, which is slow
 
         return assemble(build_ptx(kernel, self.target.arch), self.target.arch)[0]
+
+    def _matrix_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
+        is_allowed = self.target.matrix_instructions and (dtype != FLOAT32 or self.target.tf32)
+        return MmaMultiplier(WARP) if is_allowed else None
 
     def _wgmma_type(self, node: Node) -> np.dtype | None:
         """Returns the left operand's type for the WGMMA kernel, or None if that kernel cannot be used."""

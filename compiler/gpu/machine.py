@@ -51,6 +51,13 @@ class GpuMachine(ABC):
     def multiply_high(self, a: Val, b: Val) -> Val:
         """Returns the upper 32 bits of the product of two unsigned words."""
 
+    @abstractmethod
+    def combine_pairs(self, operation: str, a: Val, b: Val) -> Val:
+        """Applies `sub` or `mul` to two words that each hold a pair of float16, and rounds to float16."""
+
+    def mask_and_set(self, word: Val, mask: int, bits: int) -> Val:
+        return word & mask | bits
+
     def size(self, argument: Val) -> Val:
         return MagicDivisor(argument)
 

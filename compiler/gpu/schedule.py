@@ -1,6 +1,6 @@
 """Schedules a graph for any GPU: chooses the portable kernels, and aligns their operands to 16-byte chunks.
 
-CUDA's subclass replaces the GEMM and attention kernels. ROCm's replaces only their `WarpMultiplier`.
+CUDA's subclass replaces the GEMM and attention kernels. ROCm's replaces only their multipliers.
 """
 
 from __future__ import annotations
@@ -35,14 +35,19 @@ from compiler.gpu.depthwise import depthwise_candidates, fits_strips
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
 from compiler.gpu.horizontal_fusion import fuse_horizontally
 from compiler.gpu.machine import CHUNK
+from compiler.gpu.packed_plan import PackedProduct
 from compiler.gpu.padding import pad_kernel
+from compiler.gpu.register_multiplier import RegisterMultiplier
 from compiler.gpu.split_kv import MergeSplits, count_splits
 from compiler.gpu.thread_per_job import MAX_THREADS, SMALL_THREADS, THREADS, ThreadPerJob
+from compiler.gpu.unpacking import GROUP, PackedColumns
 from compiler.gpu.warp_multiplier import BLOCK_COLUMNS, WarpMultiplier
 from compiler.graph.graph import Graph, Node, Value, merge_origins
-from compiler.graph.primitives import Attention, CachedAttention, Conv, Pool, Shape
+from compiler.graph.primitives import Attention, CachedAttention, Conv, PackedMatMul, Pool, Shape
 from compiler.graph.view import View, coalesce_axes
 from compiler.target import Target
+
+MAX_PLAIN_ROWS = 4  # up to here, a packed product in float32 is as fast without matrix instructions, and more exact
 
 
 class GpuSchedule(Schedule):
@@ -77,6 +82,8 @@ class GpuSchedule(Schedule):
             dtype = self._operand_type(node)
             q, v = (self._in_chunks(view_of(node.inputs[i]), dtype) for i in (0, 2))
             return self._attention(node, (q, self._depth_last(node.inputs[1], dtype), v))
+        if isinstance(node.op, PackedMatMul):
+            return self._packed_matmul(node)
         return self._convolution(node, node.op) if isinstance(node.op, Conv) else self._matmul(node)
 
     def padded_copy(self, source: View, dtype: np.dtype, shape: Shape, starts: Sequence[int] | None = None) -> View:
@@ -94,6 +101,10 @@ class GpuSchedule(Schedule):
 
     def _multiplier(self, dtype: np.dtype) -> WarpMultiplier:
         return WarpMultiplier(self.workers.warp)
+
+    def _matrix_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
+        """Returns the packed product's matrix instruction for operands of this type, if the target has one."""
+        return None
 
     def _operand_type(self, node: Node) -> np.dtype:
         """Chooses the type to multiply in: 16 bits if either operand has them or the precision asks for them."""
@@ -123,6 +134,26 @@ class GpuSchedule(Schedule):
         runs = coalesce_axes(batches.rows.shape, [batches.rows.strides])
         rows = replace(batches.rows, shape=tuple(size for size, _ in runs), strides=tuple(s for _, (s,) in runs))
         return self._gemm(node, replace(batches, rows=rows), None, b)
+
+    def _in_groups(self, view: View) -> View:
+        """Returns the view as a matrix whose rows are whole, aligned groups. That may take a zero-padded copy."""
+        rows, depth = math.prod(view.shape[:-1]), view.shape[-1]
+        matrix = view.reshape((rows, depth))
+        if not matrix or matrix.strides[1] != 1 or math.gcd(matrix.offset, matrix.strides[0], depth) % GROUP:
+            depth += -depth % GROUP
+            matrix = self.padded_copy(view, view.dtype, (*view.shape[:-1], depth)).reshape((rows, depth))
+        assert matrix
+        return matrix
+
+    def _packed_matmul(self, node: Node) -> Sequence[Kernel]:
+        inputs, dtype = self._in_groups(view_of(node.inputs[0])), self._operand_type(node)
+        (rows, depth), columns = inputs.shape, node.output.shape[-1]
+        multiplier = self._matrix_multiplier(dtype) if dtype in HALVES or rows > MAX_PLAIN_ROWS else None
+        if not multiplier:
+            multiplier, dtype = RegisterMultiplier(self.workers.warp), FLOAT32
+        product = PackedProduct(rows, columns, depth, PackedColumns.of(self.packed_weights(node), depth))
+        tiles = product.rank_tiles(multiplier, dtype, self.target.processors)
+        return product.kernels(tiles, inputs, *self._epilogue(node, columns))
 
     def _convolution(self, node: Node, op: Conv) -> Sequence[Kernel]:
         return self._implicit_gemm(node, op, groups_to_merge(BLOCK_COLUMNS, node.output.shape[1], op.groups))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler.graph.graph import Node
-from compiler.graph.primitives import Attention, CachedAttention, CacheWrite, Conv, MatMul
+from compiler.graph.primitives import Attention, CachedAttention, CacheWrite, Conv, MatMul, PackedMatMul
 from compiler.graph.view import Buffer
 
 REORDER_WINDOW = 24  # how many earlier steps a step may overtake. More would keep more buffers live at once
@@ -58,7 +58,7 @@ def is_brief(node: Node) -> bool:
     """Estimate whether a GPU takes only a few microseconds for this node."""
     if isinstance(node.op, CacheWrite):
         return node.inputs[1].size <= BRIEF_ELEMENTS
-    depth = node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else 1
+    depth = node.inputs[0].shape[-1] if isinstance(node.op, MatMul | PackedMatMul) else 1
     if isinstance(node.op, Conv):
         depth = math.prod(node.inputs[1].shape[1:])
     elif isinstance(node.op, Attention):

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from compiler.codegen.half_floats import PortableHalfConversions
+from compiler.codegen.half_floats import PortableHalfConversions, as_llvm_halves
 from compiler.codegen.language import Val, builder, call, llvm_type, vector, when
 from compiler.codegen.memory import Span
-from compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from compiler.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from compiler.gpu.machine import GpuMachine, is_subword
 from compiler.gpu.shared_tiles import shared_memory
 from compiler.rocm.maths import FUNCTIONS
@@ -53,6 +53,10 @@ class RocmMachine(PortableHalfConversions, GpuMachine):
 
     def multiply_high(self, a: Val, b: Val) -> Val:
         return (a.bitcast_to(UINT32).to(INT64) * b.bitcast_to(UINT32).to(INT64) >> 32).to(INT32)
+
+    def combine_pairs(self, operation: str, a: Val, b: Val) -> Val:
+        result = getattr(builder(), f"f{operation}")(*(as_llvm_halves(x.bitcast_to(FLOAT16)) for x in (a, b)))
+        return Val(builder().bitcast(result, llvm_type(INT32)), INT32)
 
     def prefetch(self, pointer: Any) -> None:
         """Emits nothing: the back end uses no prefetch instruction."""

@@ -1,4 +1,4 @@
-"""Implements the portable kernels' `WarpMultiplier` with AMD's matrix instructions: MFMA on CDNA, and WMMA on RDNA.
+"""Implements the portable kernels' multipliers with AMD's matrix instructions: MFMA on CDNA, and WMMA on RDNA.
 
 Each instruction adds A times B to a 16 x 16 block D. Lane n supplies part of row n % 16 of A and of column n % 16 of B,
 and receives part of that column of D. The kernels need adjacent elements of a row, so they compute the transposed
@@ -9,16 +9,18 @@ whole 16-byte chunk and feeds several instructions from it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
 
 from compiler.codegen.half_floats import as_llvm_halves
-from compiler.codegen.language import Val, call
+from compiler.codegen.language import Val, call, unravel
 from compiler.codegen.memory import Span
 from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from compiler.gpu.machine import CHUNK, gpu
+from compiler.gpu.register_multiplier import RegisterMultiplier, Role, Total
 from compiler.gpu.shared_tiles import SharedTile
 from compiler.gpu.warp_multiplier import BLOCK_COLUMNS, Accumulators, WarpMultiplier
 
@@ -45,15 +47,52 @@ class MatrixInstruction(WarpMultiplier):
                 values = right.at(column + j * BLOCK_COLUMNS, own).load_raw(Span(first, count))
                 for start in range(0, count, self.width):
                     for total, others in zip(totals, lefts, strict=True):
-                        total.set(self._issue(self._operand(values, start), self._operand(others, start), total.get()))
+                        total.set(self.issue(values, others, start, total.get()))
 
     def _operand(self, values: Val, start: int) -> Any:
         part = values.part(start, self.width)
         return as_llvm_halves(part) if part.dtype == FLOAT16 else part.llvm
 
-    def _issue(self, a: Any, b: Any, sums: Val) -> Val:
+    def issue(self, weights: Val, inputs: Val, start: int, sums: Val) -> Val:
+        """Adds one instruction's products, of the `width` elements from `start` on."""
+        a, b = self._operand(weights, start), self._operand(inputs, start)
         no_broadcasts = [ir.IntType(32)(0)] * 3 if self.intrinsic.startswith("mfma") else []
         return Val(call(f"llvm.amdgcn.{self.intrinsic}", sums.llvm.type, a, b, sums.llvm, *no_broadcasts), FLOAT32)
+
+
+@dataclass(frozen=True)
+class MatrixMultiplier(RegisterMultiplier):
+    instruction: MatrixInstruction
+
+    @property
+    def rows(self) -> int:
+        return self.instruction.rows
+
+    @property
+    def columns(self) -> int:
+        return BLOCK_COLUMNS
+
+    @property
+    def parts(self) -> int:
+        return self.instruction.depth // self.instruction.width
+
+    @property
+    def width(self) -> int:
+        return max(super().width, self.instruction.width)
+
+    def role(self) -> Role:
+        part, row = unravel(gpu().thread_index() % self.warp, (0, self.rows))
+        column = row % 2 * self.instruction.run + row // 2 if self.instruction.alternates else row
+        return Role(row, [column], part % self.parts)
+
+    def add_products(self, sums: Val, inputs: Val, weights: Sequence[Val]) -> Val:
+        for start in range(0, self.width, self.instruction.width):
+            sums = self.instruction.issue(weights[0], inputs, start, sums)
+        return sums
+
+    def totals(self, sums: Val) -> list[Total]:
+        row, column = self.instruction.thread_origin()
+        return [Total(row, column + i, value) for i, value in enumerate(sums.split())]
 
 
 _CDNA1 = {

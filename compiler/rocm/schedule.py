@@ -3,11 +3,12 @@
 import numpy as np
 
 from compiler.codegen.kernel import Kernel
+from compiler.gpu.register_multiplier import RegisterMultiplier
 from compiler.gpu.schedule import GpuSchedule
 from compiler.gpu.warp_multiplier import WarpMultiplier
 from compiler.rocm.architectures import ARCHITECTURES
 from compiler.rocm.linker import find_linker
-from compiler.rocm.matrix_instructions import INSTRUCTIONS
+from compiler.rocm.matrix_instructions import INSTRUCTIONS, MatrixInstruction, MatrixMultiplier
 from compiler.target import Target
 
 
@@ -27,3 +28,7 @@ class TargetSchedule(GpuSchedule):
     def _multiplier(self, dtype: np.dtype) -> WarpMultiplier:
         instructions = INSTRUCTIONS.get(self._architecture.family, {}) if self.target.matrix_instructions else {}
         return instructions.get(dtype) or super()._multiplier(dtype)
+
+    def _matrix_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
+        found = self._multiplier(dtype)
+        return MatrixMultiplier(found.warp, found) if isinstance(found, MatrixInstruction) else None

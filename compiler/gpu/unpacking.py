@@ -1,0 +1,123 @@
+"""Loads packed 4- or 8-bit weights on a GPU, and unpacks them in a thread's registers.
+
+The weights stay in the order of the file. A thread loads a run: 16 consecutive bytes of one output column's weights.
+Converting an integer to a float is slow, so each level is instead written into the mantissa of a power of two, which is
+then subtracted together with the zero point.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.codegen.half_floats import UINT16
+from compiler.codegen.kernel import Size
+from compiler.codegen.language import Index, Val, Var, constant, vector
+from compiler.codegen.memory import Span
+from compiler.codegen.packed_weights import PackedWeights
+from compiler.dtypes import FLOAT16, FLOAT32, INT32, UINT8
+from compiler.gpu.machine import CHUNK, gpu
+from compiler.graph.primitives import Packing
+
+GROUP = 8  # consecutive weights that unpack together, in the order of `PackedColumns.order`
+BOTH_HALVES = 0x10001  # a factor that copies the low half of a word to its high half
+HALF_1024 = 0x6400  # the bits of 1024 in float16, whose last bit is worth 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's words as they were loaded, with the scale and zero point of each block that it touches."""
+
+    words: Var
+    scales: Sequence[Var]
+    zeros: Sequence[Var]
+
+    @property
+    def variables(self) -> list[Var]:
+        return [self.words, *self.scales, *self.zeros]
+
+    def copy(self) -> Run:
+        return Run(Var(self.words.get()), *([Var(x.get()) for x in each] for each in (self.scales, self.zeros)))
+
+    def set(self, other: Run) -> None:
+        for own, theirs in zip(self.variables, other.variables, strict=True):
+            own.set(theirs.get())
+
+
+@dataclass(frozen=True)
+class PackedColumns:
+    weights: PackedWeights  # in panels of one row, which is one column of the output
+    run_words: int  # 4, unless a column is not a whole number of 16 bytes
+    runs: Index  # of each column
+
+    @staticmethod
+    def of(weights: PackedWeights, depth: int) -> PackedColumns:
+        assert weights.panel == 1
+        words = -(-depth // weights.packing.block) * weights.words_per_block
+        run_words = math.gcd(CHUNK // INT32.itemsize, words)
+        return PackedColumns(weights, run_words, Size(words // run_words))
+
+    @property
+    def packing(self) -> Packing:
+        return self.weights.packing
+
+    @property
+    def run_length(self) -> int:
+        return self.run_words * self.weights.levels_per_word
+
+    @property
+    def order(self) -> list[int]:
+        """The order in which a group's weights unpack. One mask takes a level from each half of a word."""
+        per_word = self.weights.levels_per_word
+        half = per_word // 2
+        return [first + i + j for first in range(0, GROUP, per_word) for i in range(half) for j in (0, half)]
+
+    def prefetch(self, column: Val, run: Val) -> None:
+        self.weights.words(column, run * self.run_words).prefetch()
+        for parameters in filter(None, (self.weights.scales, self.weights.zeros)):
+            (parameters + self._first_block(column, run)).prefetch()
+
+    def load(self, column: Val, run: Val) -> Run:
+        """Starts the loads of a run. Nothing is converted, since that would wait for them."""
+        weights, first = self.weights, self._first_block(column, run)
+        spans = [Span(first + i) for i in range(-(-self.run_length // self.packing.block))]
+        return Run(
+            Var(weights.words(column, run * self.run_words).load_raw(Span(0, self.run_words))),
+            [Var(weights.scales.load_raw(span)) for span in spans],
+            [Var(weights.zeros.load_raw(span)) for span in spans] if weights.zeros else [],
+        )
+
+    def _first_block(self, column: Val, run: Val) -> Val:
+        return column * self.weights.blocks + run * self.run_length // self.packing.block
+
+    def unpack(self, run: Run, first: int, count: int, dtype: np.dtype) -> Val:
+        """Returns `count` weights of the run, which are whole groups of one block. Each is rounded only once."""
+        block, per_word = first // self.packing.block, self.weights.levels_per_word
+        words = run.words.get().part(first // per_word, count // per_word).split()
+        scale = run.scales[block].get()
+        zero = run.zeros[block].get() if run.zeros else constant(self.packing.middle, UINT8)
+        if dtype == scale.dtype == FLOAT16 and zero.dtype == UINT8:
+            return vector([pair for word in words for pair in self._pairs(word, scale, zero)]).bitcast_to(dtype)
+        return vector([x for word in words for x in self._floats(word, scale.to(FLOAT32), zero)]).to(dtype)
+
+    def _pairs(self, word: Val, scale: Val, zero: Val) -> list[Val]:
+        """Unpacks a word to pairs of float16, in about two instructions for each weight."""
+        bits = self.packing.bits
+        offsets, scales = (zero.to(INT32) | HALF_1024) * BOTH_HALVES, scale.bitcast_to(UINT16).to(INT32) * BOTH_HALVES
+        mask, exponents = ((1 << bits) - 1) * BOTH_HALVES, HALF_1024 * BOTH_HALVES
+        levels = [gpu().mask_and_set(word >> shift, mask, exponents) for shift in range(0, 16, bits)]
+        return [gpu().combine_pairs("mul", gpu().combine_pairs("sub", pair, offsets), scales) for pair in levels]
+
+    def _floats(self, word: Val, scale: Val, zero: Val) -> list[Val]:
+        """Unpacks a word to float32. A level needs no shift, as the power of two makes its lowest bit worth 1."""
+        bits, is_whole, weights = self.packing.bits, zero.dtype == UINT8, []
+        for shift in range(0, 16, bits):
+            power = np.float32(2.0 ** (23 - shift))
+            for half in word, word >> 16:
+                level = gpu().mask_and_set(half, (1 << bits) - 1 << shift, int(power.view(INT32))).bitcast_to(FLOAT32)
+                offset = zero.to(FLOAT32)
+                weights.append((level - (offset + float(power)) if is_whole else level - float(power) - offset) * scale)
+        return weights
