@@ -49,11 +49,11 @@ def measure_against_torch(row: ZooRow, lock: GpuLock) -> dict[str, Any]:
     steps = {"ours": program.bind(inputs)}
     with lock.held():
         steps["ours"]()
-        outputs, captured = program.outputs().values(), {}
+        outputs, captured = program.outputs(), {}
         for form, forward in forwards.items():
             with _noted(errors, f"capturing {form}"):
                 step = cuda_graphs.Captured(forward, tensors)
-                step.check([output.shape for output in outputs])
+                step.check([output.shape for name, output in outputs.items() if torch_models.is_returned(name)])
                 captured[form] = step
     with lock.alone():
         heat = _timed(captured, HEAT_ROUNDS)
@@ -63,7 +63,7 @@ def measure_against_torch(row: ZooRow, lock: GpuLock) -> dict[str, Any]:
             steps["peer"] = captured[record["form"]]
         record["seconds"] = _timed(steps, ROUNDS)
         record["profile"] = _profile(program, inputs)
-    if not all(np.isfinite(output).all() for output in outputs):
+    if not all(np.isfinite(output).all() for output in outputs.values()):
         raise ValueError("an output of ours is not finite")
     return record | {"lock_seconds": {"held": lock.held_seconds, "waited": lock.waited_seconds}}
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.speed.torch_models import classifiers, perceptrons, recurrent, transformer, unet, yolo
+from benchmarks.speed.torch_models import cached_decoders, classifiers, perceptrons, recurrent, transformer, unet, yolo
 from runners.zoo import ZooRow
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -22,6 +22,8 @@ _SETTLING_BATCH = 4  # no row's: cuDNN would keep the untuned algorithms that it
 
 def build(row: ZooRow, device: str) -> nn.Module:
     """It takes the row's inputs in their order, and gives a tensor or a tuple of them."""
+    if cached_decoders.has_cache(row):
+        return _cached_decoder(row, device)
     with torch.device(device):
         model = _BUILDERS[row.recipe.name.removesuffix("_fp16")]()
     model.eval().requires_grad_(False).to(dtype=DTYPES[row.precision], memory_format=torch.channels_last)
@@ -33,13 +35,31 @@ def build(row: ZooRow, device: str) -> nn.Module:
     return model.eval()
 
 
+def _cached_decoder(row: ZooRow, device: str) -> nn.Module:
+    """PyTorch's int4 kernel needs a GPU, so elsewhere the weights stay floats."""
+    with torch.device(device):
+        model = cached_decoders.build(row).eval().requires_grad_(False).to(_dtype(row))
+    if cached_decoders.is_int4(row) and device == "cuda":
+        cached_decoders.quantise(model, tokens=row.batch(device))
+    return model
+
+
 def inputs(row: ZooRow, batch: int, device: str) -> list[Tensor]:
-    return [_tensor(array, DTYPES[row.precision], device) for array in row.inputs(batch, seed=0).values()]
+    return [_tensor(array, row, device) for array in row.inputs(batch, seed=0).values()]
 
 
-def _tensor(array: np.ndarray, dtype: torch.dtype, device: str) -> Tensor:
+def is_returned(output: str) -> bool:
+    """Whether a peer returns the row's output of this name. It updates a KV cache in place instead."""
+    return not output.startswith("present.")
+
+
+def _dtype(row: ZooRow) -> torch.dtype:
+    return torch.bfloat16 if cached_decoders.is_int4(row) else DTYPES[row.precision]
+
+
+def _tensor(array: np.ndarray, row: ZooRow, device: str) -> Tensor:
     x = torch.from_numpy(array)
-    if x.ndim == 4:
+    if x.ndim == 4 and not cached_decoders.has_cache(row):
         has_channels_last = x.shape[3] < x.shape[1]
         x = (x.permute(0, 3, 1, 2) if has_channels_last else x).clone(memory_format=torch.channels_last)
-    return x.to(dtype if x.is_floating_point() else x.dtype).to(device)
+    return x.to(_dtype(row) if x.is_floating_point() else x.dtype).to(device)

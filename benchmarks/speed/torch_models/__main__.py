@@ -18,7 +18,9 @@ from tests.support.operation_count import outline
 
 
 def differences(row: ZooRow) -> list[str]:
-    ours, peer, inputs = outline(row), torch_models.build(row, "meta"), torch_models.inputs(row, 1, "meta")
+    ours, peer = outline(row), torch_models.build(row, "meta")
+    inputs = torch_models.inputs(row, ours.batch, "meta")
+    returned = [output.name for output in ours.model.graph.output if torch_models.is_returned(output.name)]
     with FlopCounterMode(display=False) as counter:
         outputs = peer(*inputs)
     shapes = [list(x.shape) for x in (outputs if isinstance(outputs, tuple) else [outputs])]
@@ -28,8 +30,8 @@ def differences(row: ZooRow) -> list[str]:
     torch.compile(peer, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=not is_recurrent)(*inputs)
     pairs = {
         "parameters": (sum(weight.numel() for weight in peer.parameters()), ours.parameters),
-        "GFLOPs": (f"{counter.get_total_flops() / 1e9:.5g}", f"{ours.gigaflops:.5g}"),
-        "output shapes": (shapes, [ours.shapes[output.name] for output in ours.model.graph.output]),
+        "GFLOPs": (f"{counter.get_total_flops() / 1e9 / ours.batch:.5g}", f"{ours.gigaflops:.5g}"),
+        "output shapes": (shapes, [ours.shapes[name] for name in returned]),
         "graphs": (len(graphs), 1),
     }
     return [f"{what} {found}, not {expected}" for what, (found, expected) in pairs.items() if found != expected]
