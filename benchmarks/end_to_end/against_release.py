@@ -4,6 +4,7 @@
 
 readme         warm caches, an edit to the README
 every-row      the same, with every row named, so that all are timed
+unproven       the same, with `skip_unchanged = false`, so that all are timed and checked on every input set
 comment        warm caches, a comment added to a kernel's file
 recurrent      warm caches, an edit that changes the recurrent kernels alone
 cold           empty caches, a statement added to a kernel's file, so that both sides compile
@@ -38,7 +39,7 @@ RELEASE = "311eb1e"
 RECURRENCES = "compiler/importer/operators/recurrences.py"
 CACHED_PACKAGES = ("llvmlite", "ml_dtypes", "numba", "numpy", "onnx", "onnx-ir", "onnxruntime")  # in the caches' keys
 # The release times every row whatever the edit, and installs the same for every job, so one run serves two cases.
-SAME_FOR_RELEASE = {"every-row": "readme", "setup-report": "setup-measure"}
+SAME_FOR_RELEASE = {"every-row": "readme", "unproven": "readme", "setup-report": "setup-measure"}
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,11 @@ class Version:
     def warm_edit(self, edit: Edit, *flags: str) -> Timing:
         self.warm()
         return self.compare(self.clone.start, self.clone.commit(edit), self.folder / "cache", *flags)
+
+    def unproven(self) -> Timing:
+        self.warm()
+        base = self.clone.commit(Edit("pacebot.toml", "", "[subject]\nskip_unchanged = false\n"))
+        return self.compare(base, self.clone.commit(readme_edit(), on=base), self.folder / "cache")
 
     def cold_edit(self, edit: Edit) -> Timing:
         with tempfile.TemporaryDirectory(dir=self.folder) as cache:
@@ -151,6 +157,7 @@ def recurrent_edit() -> Edit:
 CASES: dict[str, Callable[[Version], Timing]] = {
     "readme": lambda version: version.warm_edit(readme_edit()),
     "every-row": lambda version: version.warm_edit(readme_edit(), "--row", "*"),
+    "unproven": Version.unproven,
     "comment": lambda version: version.warm_edit(kernel_file_edit(version.target, "# Edit")),
     "recurrent": lambda version: version.warm_edit(recurrent_edit()),
     "cold": lambda version: version.cold_edit(kernel_file_edit(version.target, "EDIT =")),
@@ -159,7 +166,7 @@ CASES: dict[str, Callable[[Version], Timing]] = {
     "setup-report": lambda version: version.set_up("report"),
 }
 USUAL_CASES = {
-    "cpu": ["readme", "every-row", "cold", "demo", "setup-measure", "setup-report"],
+    "cpu": ["readme", "every-row", "unproven", "cold", "demo", "setup-measure", "setup-report"],
     "cuda": ["readme", "every-row", "comment", "recurrent"],
 }
 

@@ -17,6 +17,7 @@ from bot.measure.adapter.untimed_runs import LoadedAdapter, load_and_run_once
 from bot.measure.model import find_zoo_model
 from bot.measure.profile.workloads import adapter_workload
 from bot.measure.proof.adapter import AdapterProof
+from bot.measure.resource_needs import pairs_expected_to_fit
 from bot.measure.row_state import RowState
 from bot.measure.subject import Subject
 from bot.plan.workspace import BASE, HEAD
@@ -28,6 +29,7 @@ from runners.process.worker_client import gather
 from runners.profiling.workload import Workload
 from runners.standalone.worker import load_sets
 from runners.subjects import timing
+from runners.subjects.sides import AdapterJob
 from runners.subjects.timing import TimedPair, Timing
 
 
@@ -42,7 +44,7 @@ class AdapterSubject(Subject):
         self._timings: dict[str, list[Timing]] = {side: [] for side in sides}
         self._last_pair: dict[str, Timing] = {}
         self._timed_ahead: list[TimedPair] = []  # pairs that were loaded with an earlier one, and are not yet recorded
-        self._room = 1  # the first pair runs alone, and shows how many fit
+        self._room: int | None = None  # how many pairs may load at once
 
     def needs_onnx_model(self, side: str) -> bool:
         table = self._row.plan.definitions[side].table
@@ -124,10 +126,11 @@ class AdapterSubject(Subject):
         return RowScores(self._row, {side: loaded.job for side, loaded in self._working().items()})
 
     def _check_first_sets(self, step_outputs: Mapping[str, list[Path]], timed_outputs: Mapping[str, Path]) -> None:
-        checks = AdapterChecks(self._row, step_outputs)
+        self._checks = AdapterChecks(self._row, step_outputs)
         for side, loaded in self._loaded.items():
-            checks.check(side, loaded, self._feeds[side], self._loaded[BASE])
-            checks.check_timed_outputs(side, timed_outputs[side])
+            self._checks.check(side, loaded, self._feeds[side], self._loaded[BASE])
+        for side, outputs in timed_outputs.items():
+            self._checks.check_timed_outputs(side, outputs)
 
     def _add_input_sets(self, side: str) -> None:
         """Give a model with a small output as many input sets as its error needs."""
@@ -147,6 +150,7 @@ class AdapterSubject(Subject):
         self._scores.record_failure()
 
     def _check_outputs(self) -> None:
+        self._checks = AdapterChecks(self._row)  # a failed proof leaves no trace
         for side in self._working():
             self._add_input_sets(side)
         self._checks.run_input_sets(self._working())
@@ -169,6 +173,7 @@ class AdapterSubject(Subject):
     def time_pair(self, sides: Sequence[str]) -> Pair:
         if not self._timed_ahead or self._timed_ahead[0].sides.keys() != set(sides):
             jobs, known = [self._loaded[side].job for side in sides], {side: self._checksums(side) for side in sides}
+            self._room = self._room or self._estimate_room(jobs)
             count, context = min(self._row.pairs_due, self._room), self._context
             needs_p99 = is_gated(self._row.plan.gate, P99)
             self._timed_ahead = timing.time_pairs(
@@ -180,6 +185,11 @@ class AdapterSubject(Subject):
         seconds = {side: each.seconds for side, each in timed.sides.items()}
         runs = {side: each.runs for side, each in timed.sides.items()}
         return Pair(seconds.get(BASE, ()), seconds.get(HEAD, ()), runs.get(BASE, ()), runs.get(HEAD, ()))
+
+    def _estimate_room(self, jobs: Sequence[AdapterJob]) -> int:
+        """Only a zoo row's needs are known. Any other row's first pair runs alone, and shows how many fit."""
+        most = timing.most_pairs_at_once(jobs)
+        return max(1, min(most, pairs_expected_to_fit(self._row))) if most > 1 else 1
 
     def _checksums(self, side: str) -> list[int]:
         """Return the checksums of the timed outputs that have been checked already."""

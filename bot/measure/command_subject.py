@@ -15,6 +15,7 @@ from bot.measure.model import find_zoo_model
 from bot.measure.profile.workloads import command_workload
 from bot.measure.proof.command import prove_command
 from bot.measure.proof.same_row import require_passing_checks
+from bot.measure.proof.unproven import NoProofGiven
 from bot.measure.row_state import RowState
 from bot.measure.subject import Subject
 from bot.plan.workspace import BASE, HEAD
@@ -57,6 +58,8 @@ class CommandSubject(Subject):
 
     def begin_proof(self, scope: ExitStack) -> None:
         """What `prepare` reads matters only through its artefact, so nothing is watched yet."""
+        if self._row.is_named:  # it has no input sets to spare
+            raise NoProofGiven
 
     def prepare(self, side: str) -> None:
         """Run `prepare`, and then the command once, untimed. That warms the disk cache and shows the output format."""

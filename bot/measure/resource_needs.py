@@ -9,8 +9,10 @@ from bot.measure.row_state import RowState
 from bot.plan.rows import RowDefinition
 from runners.host.caches import cache_root
 from runners.host.machine import Target
+from runners.host.resources import available_memory
 from runners.models.client import Model
 from runners.subjects.sides import DEFAULT_ADAPTER
+from runners.subjects.timing import MAX_MEMORY_SHARE
 from runners.zoo import ROWS
 
 MB = 10**6
@@ -49,9 +51,7 @@ def estimate_needs(row: RowState) -> ResourceNeeds:
     to_build = size if recipe and not recipe.is_cached(cache_root() / "zoo") else 0
 
     # Only for the bundled compiler and the zoo is it known that every weight is packed, cached and loaded.
-    subjects = [row.context.workspace.checkouts[each].subject for each in row.sides]
-    is_bundled = all(subject.is_adapter and subject.adapter == DEFAULT_ADAPTER for subject in subjects)
-    packed = size * min(BYTES_PER_WEIGHT[definition.precision], stored) // stored if recipe and is_bundled else 0
+    packed = size * min(BYTES_PER_WEIGHT[definition.precision], stored) // stored if _is_bundled_zoo_row(row) else 0
     is_resident = row.context.options.target is Target.CPU and recipe and not recipe.is_mostly_tables
     return ResourceNeeds(
         memory=sides * (WORKER_BYTES + activations) + WEIGHT_COPIES * widened,
@@ -61,6 +61,21 @@ def estimate_needs(row: RowState) -> ResourceNeeds:
         least_disk=(size if recipe else 0) + packed,
         zoo_folder=folder,
     )
+
+
+def pairs_expected_to_fit(row: RowState) -> int:
+    """Return how many of the row's pairs the free memory holds at once, or 0 if its needs are not known that well."""
+    if not _is_bundled_zoo_row(row):
+        return 0
+    needs, gpu_memory = estimate_needs(row), row.context.device.free_memory()
+    on_gpu = math.inf if gpu_memory is None else gpu_memory / needs.gpu_memory
+    return int(MAX_MEMORY_SHARE * min(available_memory() / needs.memory, on_gpu))
+
+
+def _is_bundled_zoo_row(row: RowState) -> bool:
+    subjects = [row.context.workspace.checkouts[each].subject for each in row.sides]
+    is_bundled = all(subject.is_adapter and subject.adapter == DEFAULT_ADAPTER for subject in subjects)
+    return is_bundled and all(definition.table.zoo for definition in row.plan.definitions.values())
 
 
 def _input_bytes(definition: RowDefinition, model: Model | None) -> int:

@@ -77,7 +77,7 @@ class RowMeasurement:
         for subject in self._subjects:
             subject.make_inputs()
         with ExitStack() as proof_scope:
-            may_be_unchanged = self._may_skip() and self._attempt(partial(self._begin_proof, proof_scope))
+            may_be_unchanged = self._wants_proof() and self._attempt(partial(self._begin_proof, proof_scope))
             for side in row.unprepared_sides():
                 with row.recording_failure():
                     self._prepare_side(side)
@@ -88,7 +88,8 @@ class RowMeasurement:
             check_model_change(row)
         with row.recording_failure():
             record_compile_times(row, self._subject_of)
-        if is_unchanged and BASE in row.timed_sides():  # a compilation from an empty cache may have failed since
+        # A compilation from an empty cache may have failed since the proof.
+        if is_unchanged and not row.is_named and BASE in row.timed_sides():
             for state in row.sides.values():
                 state.record(status=Status.UNCHANGED, message=WHY_UNCHANGED)
             self._context.progress.log(f"{row.plan.name}: unchanged")
@@ -101,9 +102,8 @@ class RowMeasurement:
         self._subject_of[side].prepare(side)
         state.record(status=Status.RAN)
 
-    def _may_skip(self) -> bool:
-        options, gate = self._context.options, self._context.workspace.gate
-        is_allowed = options.may_skip and not options.rows and gate.subject.skip_unchanged
+    def _wants_proof(self) -> bool:
+        is_allowed = self._context.options.may_skip and self._context.workspace.gate.subject.skip_unchanged
         return is_allowed and self.state.unprepared_sides() == [BASE, HEAD]
 
     def _begin_proof(self, scope: ExitStack) -> None:
@@ -122,7 +122,7 @@ class RowMeasurement:
             for state in self.state.sides.values():
                 state.record(check=None)
                 state.metrics.pop(PEAK_MEMORY, None)
-            if not isinstance(error, NoProofGiven):
+            if not (isinstance(error, NoProofGiven) or self.state.is_named):
                 cause = error if isinstance(error, Unproven) else f"it could not be proven unchanged: {error}"
                 self._context.progress.log(f"{self.state.plan.name}: measuring it, because {cause}")
             return False

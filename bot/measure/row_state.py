@@ -70,6 +70,11 @@ class RowState:
         self.in_batch = False  # whether other rows may work while it is prepared, and so lengthen its first loads
         self.is_open = True
 
+    @property
+    def is_named(self) -> bool:
+        """Whether someone asked for the row by name. It is then timed, and a proof only spares it input sets."""
+        return bool(self.context.options.rows)
+
     def copy(self) -> "RowState":
         """Return an independent copy of a row that has not been prepared."""
         fresh = RowState(self.context, self.plan, self.folder)

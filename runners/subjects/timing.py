@@ -123,14 +123,18 @@ def _reported_metrics(worker: Worker, blocks: int) -> tuple[ReportedMetrics, ...
         raise worker.failure(f"The adapter's metrics cannot be read. {error}.") from None
 
 
-def pairs_that_fit(jobs: Sequence[AdapterJob], pair: Sequence[Worker], device: Device) -> int:
-    """Return how many pairs like this loaded one may load at once, which hides most of the time that starting takes.
+def most_pairs_at_once(jobs: Sequence[AdapterJob]) -> int:
+    """Return how many pairs may load at once if memory allows, which hides most of the time that starting takes.
 
     The adapter must have promised that its loads do not disturb each other, and that they can share one cache.
     """
-    count = min(MAX_PAIRS_AT_ONCE, core_count() // len(jobs))
     is_allowed = (job.side.shares_cache and adapter_declares(job.adapter.source, "CONCURRENT_LOADS") for job in jobs)
-    if count < 2 or not all(is_allowed):
+    return max(1, min(MAX_PAIRS_AT_ONCE, core_count() // len(jobs))) if all(is_allowed) else 1
+
+
+def pairs_that_fit(jobs: Sequence[AdapterJob], pair: Sequence[Worker], device: Device) -> int:
+    """Return how many pairs like this loaded one may load at once."""
+    if (count := most_pairs_at_once(jobs)) == 1:
         return 1
     memory = sum(max(worker.call("peak_memory"), worker.tree.memory_bytes()) for worker in pair)
     share = max(memory / (available_memory() + memory), device.memory_share())

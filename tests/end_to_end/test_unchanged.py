@@ -157,6 +157,29 @@ def test_the_first_input_sets_are_still_checked(project, compare):
 
 
 @pytest.mark.parametrize(
+    ("change", "spoiled", "accuracy", "sets"),
+    [
+        ({}, "0", Accuracy.PASSED, 2),
+        ({"knob.txt": "2"}, "0", Accuracy.PASSED, 64),
+        ({}, "(Path.cwd().name == 'head' and self.steps > 9)", Accuracy.FAILED, 2),
+    ],
+    ids=["unchanged", "changed", "wrong when timed"],
+)
+def test_a_named_row_is_timed_and_a_proof_spares_it_only_input_sets(
+    project, compare, tmp_path, change, spoiled, accuracy, sets
+):
+    chain_model(project.root / "a.onnx", width=4, layers=1)
+    load = "self.weight = np.random.default_rng(0).standard_normal((4, 4), dtype=np.float32) / 2; open('knob.txt')"
+    run = f"Path({str(tmp_path)!r}, inputs['x'].tobytes().hex() + '.set').touch()"
+    bench = proven(load=load, run=run, outputs=f"{{'h0': inputs['x'] @ self.weight + {spoiled}}}")
+    settings = SUBJECT + rows("tiny", keys="model = 'a.onnx'")
+    result, log = compare(bench | {"pacebot.toml": settings}, change, rows=("tiny",), pairs=1)
+    (row,) = result.rows
+    assert (len(row.pairs), row.accuracy, len([*tmp_path.glob("*.set")])) == (1, accuracy, sets), log
+    assert "measuring it, because" not in log
+
+
+@pytest.mark.parametrize(
     ("change", "reason"),
     [
         ({"README.md": "New", "source.txt": "code # with a comment"}, None),

@@ -44,7 +44,7 @@ def compare(
 
     seconds, part = flags.parse_budget(budget), flags.parse_shard(shard)
     rows = tuple(row or ())
-    options = RunOptions(suite, rows, target, device, threads, batch, seconds, part, may_skip=not row, profiles=True)
+    options = RunOptions(suite, rows, target, device, threads, batch, seconds, part, may_skip=True, profiles=True)
     if not (base_dir or head_dir):
         sources = from_revisions(Path.cwd(), revisions or [], config_from)
     elif revisions:

@@ -114,15 +114,14 @@ class AdapterProof:
             steps = self._run_first_sets(loaded)
             workers, cores = list(self._workers.values()), self._row.context.cores
             guard.suspend(workers, cores)
-        with alone("timing it briefly"):
-            timing = guard.GuardTiming(self._row.plan.gate.threshold)
-            timing.require_agreement(choose_clock(time_blocks(workers, cores, timing.wants_more)))
+        if needs_guard := not self._row.is_named:
+            with alone("timing it briefly"):
+                timing = guard.GuardTiming(self._row.plan.gate.threshold)
+                timing.require_agreement(choose_clock(time_blocks(workers, cores, timing.wants_more)))
         with step("checking that nothing changed"):
-            timed = {side: self._row.folder / f"{side}.npz" for side in loaded}
-            for side, worker in self._workers.items():
+            for worker in workers:
                 worker.tree.resume()
-                self._row.sides[side].record_metric(Metric(PEAK_MEMORY, worker.call("peak_memory"), "bytes"))
-                worker.call("save_outputs", path=timed[side], known=[])
+            timed = self._record_guard_timing() if needs_guard else {}
             last = self._footprints(loaded)
             self._require_accounted_for(last)
             require_same_process(*last)
@@ -133,6 +132,15 @@ class AdapterProof:
             raise Unproven("the head used more memory")
         check(steps, timed)
         require_passing_checks(self._row)
+
+    def _record_guard_timing(self) -> dict[str, Path]:
+        """Record each side's peak memory, and return the files with the outputs that its timed steps left."""
+        timed = {side: self._row.folder / f"{side}.npz" for side in self._workers}
+        for side, worker in self._workers.items():
+            self._row.sides[side].record_metric(Metric(PEAK_MEMORY, worker.call("peak_memory"), "bytes"))
+            worker.send("save_outputs", path=timed[side], known=[])
+        gather(list(self._workers.values()))
+        return timed
 
     def _run_first_sets(self, loaded: Mapping[str, LoadedAdapter]) -> dict[str, list[Path]]:
         """Require equal outputs, and leave the workers warm, with the timed inputs bound. Return the steps' outputs."""

@@ -5,6 +5,7 @@ import pytest
 from bot.measure import loop, resource_needs
 from runners.host import eviction
 from runners.host.caches import cache_root
+from runners.subjects import timing
 from tests.support.project import adapter, rows
 
 
@@ -37,3 +38,16 @@ def test_a_row_that_cannot_fit_is_named_first_and_the_rest_run(project, monkeypa
     assert f"needs over 8.80 GB of {resource}, and can have 7.00 GB" in result.failure
     assert "tinyllama cannot fit" in capsys.readouterr().err.splitlines()[0]
     assert not (cache_root() / "zoo").exists()
+
+
+@pytest.mark.parametrize(("memory", "counts"), [(2**40, [4]), (4 * 10**9, [2, 2])])
+def test_a_zoo_rows_first_pairs_load_at_once_as_far_as_memory_allows(project, monkeypatch, memory, counts):
+    seen, time_pairs = [], timing.time_pairs
+    monkeypatch.setattr(timing, "time_pairs", lambda *given: seen.append(given[1]) or time_pairs(*given))
+    monkeypatch.setattr(timing, "core_count", lambda: 8)
+    monkeypatch.setattr(timing, "MAX_BLOCKS", 2)
+    monkeypatch.setattr(resource_needs, "available_memory", lambda: memory)
+    bench = adapter() + "SHARE_CACHE = True\nCONCURRENT_LOADS = True\n"
+    project.commit({"compiler/adapter.py": bench, "pacebot.toml": zoo_rows("agentmodel")})
+    project.compare("HEAD", pairs=4)
+    assert seen == counts
