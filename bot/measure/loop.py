@@ -50,7 +50,7 @@ class _Loop:
         self._begun: list[str] = []
         self._at_once = rows_at_once(context)
         self._lease = ExitStack()
-        self._time_left, self._preparing_seconds = TimeLeft(states), 0.0
+        self._time_left, self._preparing_seconds = TimeLeft(states, self._at_once), 0.0
 
     def run(self) -> list[Row]:
         with self._lease:

@@ -77,7 +77,8 @@ class RowMeasurement:
         for subject in self._subjects:
             subject.make_inputs()
         with ExitStack() as proof_scope:
-            may_be_unchanged = self._wants_proof() and self._attempt(partial(self._begin_proof, proof_scope))
+            wants_proof = row.wants_proof and row.unprepared_sides() == [BASE, HEAD]
+            may_be_unchanged = wants_proof and self._attempt(partial(self._begin_proof, proof_scope))
             for side in row.unprepared_sides():
                 with row.recording_failure():
                     self._prepare_side(side)
@@ -89,10 +90,11 @@ class RowMeasurement:
         with row.recording_failure():
             record_compile_times(row, self._subject_of)
         # A compilation from an empty cache may have failed since the proof.
-        if is_unchanged and not row.is_named and BASE in row.timed_sides():
+        if is_unchanged and row.may_go_untimed and BASE in row.timed_sides():
             for state in row.sides.values():
                 state.record(status=Status.UNCHANGED, message=WHY_UNCHANGED)
             self._context.progress.log(f"{row.plan.name}: unchanged")
+        row.is_prepared = True
 
     def _prepare_side(self, side: str) -> None:
         state = self.state.sides[side]
@@ -101,10 +103,6 @@ class RowMeasurement:
             self._context.seeder.seed()
         self._subject_of[side].prepare(side)
         state.record(status=Status.RAN)
-
-    def _wants_proof(self) -> bool:
-        is_allowed = self._context.options.may_skip and self._context.workspace.gate.subject.skip_unchanged
-        return is_allowed and self.state.unprepared_sides() == [BASE, HEAD]
 
     def _begin_proof(self, scope: ExitStack) -> None:
         require_same_settings(self.state)

@@ -68,12 +68,21 @@ class RowState:
         self.notes: list[str] = []
         self.profile: Profile | None = None
         self.in_batch = False  # whether other rows may work while it is prepared, and so lengthen its first loads
+        self.is_prepared = False
         self.is_open = True
 
     @property
     def is_named(self) -> bool:
         """Whether someone asked for the row by name. It is then timed, and a proof only spares it input sets."""
         return bool(self.context.options.rows)
+
+    @property
+    def wants_proof(self) -> bool:
+        return self.context.options.may_skip and self.context.workspace.gate.subject.skip_unchanged
+
+    @property
+    def may_go_untimed(self) -> bool:
+        return self.wants_proof and not self.is_named
 
     def copy(self) -> "RowState":
         """Return an independent copy of a row that has not been prepared."""

@@ -1,6 +1,7 @@
 """Runs one phase of action.yml: `python -m bot.cli.action PHASE`, with the action's inputs in the environment."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import typer
 
@@ -8,6 +9,7 @@ from bot.cli import main
 from bot.cli.action import measure_change, nightly_steps, report_run, run_slash_command, store_results
 from bot.cli.action.job import Job
 from bot.core.errors import UserError
+from bot.core.progress import show_progress
 
 CHANGES, NIGHTS = ("pull_request", "merge_group", "push"), ("schedule", "workflow_dispatch")
 # The input `step`, then the triggering event, then the phase of action.yml, give the function to run.
@@ -26,6 +28,8 @@ STEPS: dict[str, dict[tuple[str, ...], dict[str, Callable[[Job], None]]]] = {
     "issues": {NIGHTS: {"publish": nightly_steps.issues}},
     "dashboard": {NIGHTS: {"publish": nightly_steps.dashboard}},
 }
+WAITS = {"receive": "Reading the run's state", "finish": "Publishing the result"}  # the others show their own progress
+USUAL_WAIT_SECONDS = 10
 
 
 def run_phase(phase: str, job: Job) -> None:
@@ -34,7 +38,8 @@ def run_phase(phase: str, job: Job) -> None:
     by_event = {event: phases for events, phases in STEPS[step].items() for event in events}
     if job.event_name not in by_event:
         raise UserError(f"The step `{step}` runs on {', '.join(by_event)}, not on {job.event_name}. Change `on:`.")
-    by_event[job.event_name][phase](job)
+    with show_progress(WAITS[phase], USUAL_WAIT_SECONDS) if phase in WAITS else nullcontext():
+        by_event[job.event_name][phase](job)
 
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
