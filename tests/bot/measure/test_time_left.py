@@ -10,7 +10,7 @@ from bot.settings.file import RowTable
 
 def row(name, may_go_untimed=True):
     """A row that usually takes 10 s to prepare."""
-    definition = SimpleNamespace(table=RowTable(name=name, cost=100))
+    definition = SimpleNamespace(table=RowTable(name=name, cost="100s"))
     plan = SimpleNamespace(name=name, definitions={"head": definition})
     state = {"is_prepared": False, "in_batch": False, "is_open": True, "pairs": [], "timed_sides": list}
     return SimpleNamespace(plan=plan, may_go_untimed=may_go_untimed, **state)
