@@ -19,7 +19,7 @@ from onnx.backend.test.runner import Runner
 import compiler
 import compiler.importer.operators  # fills OPERATORS in this process too, which compiles nothing
 from compiler.dtypes import SUPPORTED
-from compiler.importer.registry import OPERATORS
+from compiler.importer.registry import MICROSOFT, OPERATORS
 from compiler.runtime.program import Program
 
 # An input is fixed with `constants` only if the compiler asks for it as one of these: a shape, an axis or a branch.
@@ -102,6 +102,7 @@ def table(outcomes: list[Outcome]) -> str:
         for each, name in names.items()
         if passed[each] < total[each]
     ]
+    contrib = sorted(name.removeprefix(f"{MICROSOFT}.") for name in OPERATORS if name.startswith(MICROSOFT))
     paragraphs = [
         "# Operators",
         f"This page lists the ONNX operators that [the bundled compiler](compiler.md) runs. Of onnx "
@@ -112,6 +113,10 @@ def table(outcomes: list[Outcome]) -> str:
         "An operator's cases include those that expand it to ONNX's own definition in other operators. One marked † "
         "has no lowering of its own, and always runs as that definition.",
         "`python -m benchmarks.correctness.conformance --table docs/reference/operators.md` writes this page.",
+        "## onnxruntime's operators",
+        f"ONNX has no cases for the domain `{MICROSOFT}`, so these are checked against onnxruntime. They have "
+        "[some limits](compiler.md#onnxruntimes-operators).",
+        f"{', '.join(contrib)}. SimplifiedLayerNormalization is in ONNX's domain.",
         "## Every case passes",
         "The number of cases is in parentheses.",
         f"{complete}.",

@@ -17,4 +17,5 @@ def test_only_an_operator_with_no_lowering_is_marked():
     written = subprocess.check_output(command, cwd=Path(__file__).parents[3], encoding="utf-8")
     assert "Abs (1), HannWindow† (1)." in written
     assert "| Cast | 2 | 1 | 1 |" in written
+    assert ", FastGelu, " in written.replace("\n", " ")
     assert written.split()[-1] == "Det."
