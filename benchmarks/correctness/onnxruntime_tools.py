@@ -16,6 +16,7 @@ A GLOB picks names such as `minilm/optimised`. Exits with 1 unless all match.
 import argparse
 import fnmatch
 import logging
+import math
 import sys
 import tempfile
 from collections.abc import Callable
@@ -38,7 +39,7 @@ from runners.models.accuracy import check_accuracy, default_tolerance
 from runners.models.onnx_file import load_model
 from runners.models.reference import reference_outputs
 
-Inputs = dict[str, np.ndarray]
+Tensors = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ SIZES["past_sequence_length + sequence_length"] = PAST + LENGTH
 OWN_SIZES = {"whisper-encoder": WHISPER_SIZES, "whisper-decoder": {"decoder_sequence_length": 1}}
 
 
-def optimise(model: Model, source: Path, out: Path, inputs: Inputs, **flags: bool) -> None:
+def optimise(model: Model, source: Path, out: Path, inputs: Tensors, **flags: bool) -> None:
     """Fold constants in a session first, as the optimiser itself does where PyTorch is installed."""
     if model.kind != "gpt2":  # whose fusions would then make a cycle
         save_session(model, source, source := out, inputs, "BASIC")
@@ -82,7 +83,7 @@ def optimise(model: Model, source: Path, out: Path, inputs: Inputs, **flags: boo
     result.save_model_to_file(str(out))
 
 
-def save_session(model: Model, source: Path, out: Path, inputs: Inputs, level: str = "EXTENDED") -> None:
+def save_session(model: Model, source: Path, out: Path, inputs: Tensors, level: str = "EXTENDED") -> None:
     """Save a session's graph, by default at the highest level that does not depend on the processor."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
@@ -90,21 +91,21 @@ def save_session(model: Model, source: Path, out: Path, inputs: Inputs, level: s
     onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
-def dynamic(model: Model, source: Path, out: Path, inputs: Inputs) -> None:
+def dynamic(model: Model, source: Path, out: Path, inputs: Tensors) -> None:
     # Shape inference stops at a contrib operator. With 7 bits, onnxruntime's sums do not saturate on AVX2.
     options = {"DefaultTensorType": 1}
     quantization.quantize_dynamic(source, out, per_channel=True, reduce_range=True, extra_options=options)
 
 
 class Samples(quantization.CalibrationDataReader):
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Tensors) -> None:
         self._left = [inputs]
 
-    def get_next(self) -> Inputs | None:
+    def get_next(self) -> Tensors | None:
         return self._left.pop() if self._left else None
 
 
-def static(model: Model, source: Path, out: Path, inputs: Inputs, form: str) -> None:
+def static(model: Model, source: Path, out: Path, inputs: Tensors, form: str) -> None:
     """Quantise a transformer's products alone, since 8 bits cannot hold its masks."""
     quantization.quantize_static(
         source,
@@ -118,7 +119,7 @@ def static(model: Model, source: Path, out: Path, inputs: Inputs, form: str) -> 
     )
 
 
-def weight_only(model: Model, source: Path, out: Path, inputs: Inputs, form: str) -> None:
+def weight_only(model: Model, source: Path, out: Path, inputs: Tensors, form: str) -> None:
     operators = ("MatMul", "Gather") if form == "QOperator" else ("MatMul",)
     converted = onnx.version_converter.convert_version(onnx.load(source), 21)  # the quantiser only relabels the opset
     quantiser = MatMulNBitsQuantizer(
@@ -128,13 +129,13 @@ def weight_only(model: Model, source: Path, out: Path, inputs: Inputs, form: str
     quantiser.model.save_model_to_file(str(out))
 
 
-def bitsandbytes(model: Model, source: Path, out: Path, inputs: Inputs) -> None:
+def bitsandbytes(model: Model, source: Path, out: Path, inputs: Tensors) -> None:
     quantiser = MatMulBnb4Quantizer(onnx.load(source), MatMulBnb4Quantizer.NF4, 64)
     quantiser.process()
     quantiser.model.save_model_to_file(str(out))
 
 
-RECIPES: dict[str, list[Callable[[Model, Path, Path, Inputs], None]]] = {
+RECIPES: dict[str, list[Callable[[Model, Path, Path, Tensors], None]]] = {
     "unchanged": [],
     "optimised": [optimise],
     "optimised-multi-head": [partial(optimise, use_multi_head_attention=True, enable_gelu_approximation=True)],
@@ -150,6 +151,11 @@ RECIPES: dict[str, list[Callable[[Model, Path, Path, Inputs], None]]] = {
 }
 
 
+def distance(actual: list[Tensors], expected: list[Tensors]) -> float:
+    found = check_accuracy(actual, expected, 1)
+    return math.inf if found.error is None else found.error
+
+
 def matches(model: Model, source: Path, recipe: str, scratch: Path) -> bool:
     """Rounding activations flips with the last bit, so there each runtime's distance from the original counts."""
     inputs, path = feed(source, **SIZES | OWN_SIZES.get(model.name, {})), source
@@ -161,16 +167,17 @@ def matches(model: Model, source: Path, recipe: str, scratch: Path) -> bool:
     ours = [compiler_outputs(path, inputs)]
     if "dynamic" in recipe or "static" in recipe:
         exact = reference_outputs(source, [inputs])
-        error, theirs = (check_accuracy(x, exact, 1).error for x in (ours, reference_outputs(path, [inputs])))
+        error, theirs = (distance(x, exact) for x in (ours, reference_outputs(path, [inputs])))
         text, limit = f"{error:.2e} from the original, and onnxruntime {theirs:.2e}", 1.25 * theirs
     else:
         # onnxruntime runs T5's position bias on a GPU alone, so the original stands in.
         expected = reference_outputs(source if "RelativePositionBias" in operators else path, [inputs])
         limit = default_tolerance("fp16" if "fp16" in recipe else "fp32", "cpu")
-        error = check_accuracy(ours, expected, limit).error
+        error = distance(ours, expected)
         text = f"{error:.1e}"
-    print(f"{model.name}/{recipe}: {text}{'' if error <= limit else ', WRONG'} [{' '.join(operators)}]", flush=True)
-    return error <= limit
+    is_right = error <= limit < math.inf
+    print(f"{model.name}/{recipe}: {text}{'' if is_right else ', WRONG'} [{' '.join(operators)}]", flush=True)
+    return is_right
 
 
 def main() -> int:

@@ -16,7 +16,7 @@ from compiler.importer.builder import require
 from compiler.importer.function_ops import has_function_body
 from compiler.importer.registry import OPERATORS, Integers, Lowering, Result, TensorSequence, qualified_name
 
-ATTRIBUTE_TYPES = {
+ATTRIBUTE_TYPES: dict[object, AttributeType] = {
     int: AttributeType.INT,
     float: AttributeType.FLOAT,
     str: AttributeType.STRING,
