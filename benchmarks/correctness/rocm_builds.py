@@ -29,7 +29,7 @@ from compiler.rocm.matrix_instructions import MatrixInstruction
 from compiler.rocm.runtime import describe
 from runners.host.caches import cache_root
 from runners.models.calibration import write_calibration
-from runners.zoo import ROWS
+from runners.zoo import ROWS, SUITES
 from runners.zoo.row import ZooRow
 from tests.support.code_objects import checked
 
@@ -71,7 +71,7 @@ def build(graph: Graph, arch: str, precision: str) -> tuple[dict[str, bytes], li
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", default=list(ROWS))
+    parser.add_argument("rows", nargs="*", metavar="ROW", default=SUITES["full"])
     parser.add_argument("--arch", action="append")
     given, started = parser.parse_args(), time.perf_counter()
     distinct: dict[str, set[str]] = {arch: set() for arch in given.arch or ARCHITECTURES}

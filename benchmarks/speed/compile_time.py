@@ -22,7 +22,7 @@ import compiler
 from runners.host.caches import cache_root
 from runners.models.calibration import write_calibration
 from runners.models.onnx_file import load_model
-from runners.zoo import ROWS, bert
+from runners.zoo import ROWS, SUITES, bert
 
 
 def timed(model: Path, **arguments: object) -> tuple[float, bool]:
@@ -72,7 +72,7 @@ def zoo(scratch: Path, models: Path, names: list[str]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["growth", "zoo"])
-    parser.add_argument("rows", nargs="*", metavar="ROW", default=list(ROWS))
+    parser.add_argument("rows", nargs="*", metavar="ROW", default=SUITES["full"])
     arguments, models = parser.parse_args(), cache_root() / "zoo"
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["PACEBOT_CACHE"] = scratch

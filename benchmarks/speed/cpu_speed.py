@@ -23,7 +23,7 @@ import numpy as np
 from benchmarks.speed.cpu_peers import Step, fastest_onnxruntime, files_of, inputs_of, openvino_step, warm_seconds
 from benchmarks.speed.interleaved_timing import rate, table_row, time_interleaved
 from runners.host.caches import cache_root
-from runners.zoo import ROWS, ZooRow
+from runners.zoo import ROWS, SUITES, ZooRow
 from tests.support.programs import compile_row
 
 ROW_SECONDS = 1.5  # of timing for each runtime, unless the fewest rounds take longer
@@ -102,7 +102,7 @@ def main() -> None:
     lines: list[tuple[str, float]] = []  # each with our GFLOP/s
     ratios: dict[str, dict[str, float]] = {peer: {} for peer in peers}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
-        for name in arguments.rows or ROWS:
+        for name in arguments.rows or SUITES["full"]:
             found, batch = process.submit(measure, name, arguments.threads).result(), ROWS[name].batch("cpu")
             line, ratios["onnxruntime"][name] = table_row(name, batch, *found.times["onnxruntime"])
             cells = [found.precision]

@@ -27,7 +27,7 @@ import psutil
 from benchmarks.speed.gpu_lock import QUIET_CORES, GpuLock, send_to_all
 from benchmarks.speed.interleaved_timing import table_row
 from runners.host.files import atomic_write
-from runners.zoo import ROWS
+from runners.zoo import ROWS, SUITES
 
 # The recipes that take longest to compile. They start first, so that none of them is left to finish alone.
 SLOWEST = ("nasnet", "densenet121", "tinyllama", "t5_encoder", "bert_large", "inception_v4", "dpn92")
@@ -103,7 +103,7 @@ def print_summary(rows: dict[str, Record]) -> None:
 def main() -> int:
     cores = max(len(os.sched_getaffinity(0)) - QUIET_CORES, 1)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", default=list(ROWS), help="default: all of them")
+    parser.add_argument("rows", nargs="*", metavar="ROW", default=SUITES["full"], help="default: the suite full")
     parser.add_argument("--jobs", type=int, default=min(cores, 14), help="rows at a time; 14 suit an 80 GB card")
     parser.add_argument("--json", type=Path, metavar="FILE", help="every figure and our profiles, saved after each row")
     arguments = parser.parse_args()

@@ -17,6 +17,7 @@ from runners.host.machine import Target
 from runners.process.limited import Limits, default_memory_limit
 from runners.subjects.sides import DEFAULT_ADAPTER
 from runners.zoo import ROWS
+from runners.zoo.agreement import Task
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class RowDefinition:
         return bool(self.subject and (self.subject.command or self.subject.harness)) and not (
             self.table.model or self.table.zoo
         )
+
+    @property
+    def task(self) -> Task | None:
+        """What the answers of a trained zoo row mean."""
+        return ROWS[self.table.zoo].recipe.task if self.table.zoo else None
 
     def digest(self, batch: int, input_shapes: dict[str, tuple[int, ...]], rate_source: str | None = None) -> str:
         """Hash the definition. Two rates are comparable only if their digests are equal.

@@ -15,12 +15,13 @@ from bot.core.errors import UserError
 from bot.core.formats.result import COMPILE_TIME, MODEL_SIZE, PEAK_MEMORY
 from bot.core.suggest import did_you_mean
 from bot.settings.field_types import NOT_BOOLEAN, Duration, Integer, Percentage, Text, TomlTable
-from bot.settings.metrics import MetricName, MetricTable
+from bot.settings.metrics import Amount, MetricName, MetricTable
 from bot.settings.subject import Arguments, SubjectTable, check_placeholders
 from bot.settings.units import parse_size
 from runners.process.limited import DEFAULT_SECONDS
 from runners.subjects.placeholders import ROW_PLACEHOLDERS, SIDE_PLACEHOLDERS, names_in
 from runners.zoo import ROWS
+from runners.zoo.agreement import Measure
 
 FILE_NAME = "pacebot.toml"
 MAX_FILE_BYTES = 2**20
@@ -206,8 +207,18 @@ class SettingsFile(GateKeys):
         }
         metrics, own = self.metric_tables(), row.metric_tables() if row else {}
         metrics |= {name: metrics.get(name, MetricTable()).overridden_by(table) for name, table in own.items()}
+        if row and row.zoo and (task := ROWS[row.zoo].recipe.task):
+            for measure in task.measures(row.precision or ROWS[row.zoo].precision):
+                metrics[measure.name] = _with_zoo_limits(metrics.get(measure.name, MetricTable()), measure)
         keys["metrics"] = metrics
         return RowGateKeys.model_construct(**keys, own_metrics=frozenset(own))
+
+
+def _with_zoo_limits(table: MetricTable, measure: Measure) -> MetricTable:
+    """Add a trained row's bound, and a margin that reaches the bound, so that rounding noise is not a change."""
+    key, perfect = ("at_most", 0) if measure.better == "lower" else ("at_least", 1)
+    bound = (getattr(table, key) or Amount(measure.bound)).value
+    return MetricTable.model_validate({key: bound, "margin": abs(bound - perfect)}).overridden_by(table)
 
 
 def _check_keys_suit_a_harness(settings: SettingsFile) -> None:

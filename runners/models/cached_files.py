@@ -52,5 +52,6 @@ def _key(model: Json, with_reference: bool, sets: int) -> str:
 @cache
 def _tools() -> list[str]:
     code = [Path(feeds.__file__), *(Path(__file__).with_name(f"{name}.py") for name in _MAKERS)]
+    code += sorted(filter(Path.is_file, Path(feeds.__file__).with_name("trained").iterdir()))
     versions = [np.__version__, *(found.version for found in metadata.distributions(name="onnxruntime"))]
     return [*map(file_sha256, code), *versions]

@@ -14,7 +14,7 @@ from runners.process.launch import Launch
 from runners.process.limited import DEFAULT_SECONDS, Limits, default_memory_limit
 from runners.process.worker_client import Worker
 from runners.standalone.worker import load_sets
-from runners.zoo import ROWS
+from runners.zoo import ROWS, ZooRow
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,17 @@ class ModelWorker:
     def inspect(self, source: ModelSource) -> Model:
         if source.zoo:
             row = ROWS[source.zoo]
-            path = row.recipe.find(cache_root() / "zoo") or Path(self._worker.call("build", zoo=source.zoo))
+            path = row.recipe.find(cache_root() / "zoo") or self._build(row)
             size = sum(file.stat().st_size for file in path.parent.glob("model.*"))
             return Model(source, path, row.definition, size, row.input_shapes(source.batch), row.recipe.precision)
         found = self._worker.call("inspect", source=vars(source))
         shapes = {name: tuple(shape) for name, shape in found["input_shapes"].items()}
         return Model(source, Path(found["path"]), found["digest"], found["size"], shapes, found["precision"])
+
+    def _build(self, row: ZooRow) -> Path:
+        for file in row.recipe.files:  # in this process, so that a missing network is the machine's fault
+            file.fetch()
+        return Path(self._worker.call("build", zoo=row.name))
 
     def feeds(self, model: Model, precision: str, with_reference: bool, sets: int = 1, pooled: bool = True) -> Feeds:
         """Make `sets` seeded input sets. With `pooled`, add enough to give each output the values that its error needs.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from runners.zoo import feeds
 from runners.zoo.feeds import Images, NextToken, Prompt, SentencePair, Uniform, tokens
 from runners.zoo.row import Recipe, ZooRow
+from runners.zoo.trained.rows import TRAINED
 
 _224, _299 = (Images(224),), (Images(299),)
 _TF_224 = (Images(224, tensorflow=True),)
@@ -153,7 +154,7 @@ _FULL = (
     ZooRow("bert_base_cased_bf16", BERT_BASE, "bf16", gpu_batch=64),
 )
 
-ROWS: dict[str, ZooRow] = {row.name: row for row in (*_FULL, *_LLM)}
+ROWS: dict[str, ZooRow] = {row.name: row for row in (*_FULL, *_LLM, *TRAINED)}
 
 SUITES: dict[str, tuple[str, ...]] = {
     "quick": (
@@ -166,4 +167,5 @@ SUITES: dict[str, tuple[str, ...]] = {
     ),
     "full": tuple(row.name for row in _FULL),
     "llm": tuple(row.name for row in _LLM),
+    "trained": tuple(row.name for row in TRAINED),  # in no other suite, since only these need a network
 }

@@ -35,4 +35,9 @@ DIGESTS = {
     "llama_1b_fp16": "0957e7d2d6b6ba3a",
     "llama_1b_int4_fp16": "c78f465465115d74",
     "whisper_cached_decoder": "4574e1b7601648c9",
+    "trained_minilm": "759c3cd2b7fe7e93",
+    "trained_resnet50": "ec2f9e19eef193aa",
+    "trained_whisper": "ffd47f764d68ced0",
+    "trained_smollm2": "8702717a4f65e5f4",
+    "trained_smollm2_int4": "cba6d8eac7d8b2b5",
 }

@@ -50,4 +50,9 @@ ESTIMATED_SECONDS = {
     "llama-1b-decode-batch32_fp16": 150,
     "llama-1b-decode-batch32_int4": 110,
     "whisper-tiny-decoder-cached": 25,
+    "trained-minilm": 20,
+    "trained-resnet50": 35,
+    "trained-whisper-tiny": 45,
+    "trained-smollm2": 50,
+    "trained-smollm2_int4": 50,
 }

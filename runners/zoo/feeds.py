@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -17,6 +18,14 @@ _LENGTHS = 32  # how many different lengths the sequences of a batch have
 _PATCH_SIZES = (1, 4, 16, 64)  # in pixels
 Shapes = dict[str, tuple[int, ...]]
 Arrays = dict[str, np.ndarray]
+
+
+class Feed(Protocol):
+    """Makes some of a model's inputs. Its repr is part of their key in the cache."""
+
+    def shapes(self, batch: int) -> Shapes: ...
+
+    def generate(self, batch: int, random: np.random.Generator) -> Arrays: ...
 
 
 @dataclass(frozen=True)
@@ -152,5 +161,3 @@ class NextToken:
 
 LLAMA_1B = CachedDecoder(words=128_256, layers=16, key_heads=8, head_width=64, dtype="float16")
 WHISPER = CachedDecoder(WHISPER_WORDS, layers=4, key_heads=6, head_width=64, dtype="float32")
-
-Feed = Images | SentencePair | Uniform | Prompt | NextToken

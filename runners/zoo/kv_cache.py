@@ -54,8 +54,8 @@ class KvCache:
         self._presents |= {f"present.{layer}.{kind}": value for kind, value in zip(kinds, presents, strict=True)}
         return graph.declare(context, [SEQUENCES, NEW_TOKENS, self._heads * decoder.head_width])
 
-    def add_outputs(self, logits: str) -> None:
-        """Make the last token's logits the first output, and each layer's keys and values the rest."""
-        self._graph.output(logits, "logits", [SEQUENCES, 1, self._decoder.words])
+    def add_outputs(self, logits: str, tokens: int | str = 1) -> None:
+        """Make the last `tokens`' logits the first output, and each layer's keys and values the rest."""
+        self._graph.output(logits, "logits", [SEQUENCES, tokens, self._decoder.words])
         for name, value in self._presents.items():
             self._graph.output(value, name, self._shape)

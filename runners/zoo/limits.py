@@ -52,4 +52,10 @@ LIMITS: dict[str, tuple[float, float]] = {
     "llama-1b-decode-batch32_fp16": (5e-3, 7e-3),
     "llama-1b-decode-batch32_int4": (5e-3, 7e-3),
     "whisper-tiny-decoder-cached": (4e-6, 2.5e-3),
+    # No GPU has run these either. They have the default for fp32 there.
+    "trained-minilm": (3e-6, 1e-2),  # 9.7e-7, none, 0.055, 1.1
+    "trained-resnet50": (2e-6, 1e-2),  # 4.3e-7, none, 0.052, 0.17
+    "trained-whisper-tiny": (4e-6, 1e-2),  # 1.3e-6, none, 0.074, 0.63
+    "trained-smollm2": (5e-6, 1e-2),  # 1.6e-6, none, 0.054, 1.4
+    "trained-smollm2_int4": (8e-6, 1e-2),  # 2.5e-6, none, 0.11, 1.4
 }

@@ -12,8 +12,10 @@ import numpy as np
 from filelock import FileLock
 
 from runners.host.checksums import is_intact, mark_used, record_checksum
+from runners.zoo.agreement import Task
 from runners.zoo.digests import DIGESTS
 from runners.zoo.feeds import Arrays, Feed, Shapes
+from runners.zoo.hub import HubFile
 from runners.zoo.limits import LIMITS
 from runners.zoo.sizes import MEGABYTES
 
@@ -32,8 +34,10 @@ class Recipe:
     dtype: str = "float32"
     tensorflow: bool = False
     opset: int = 17
-    is_large: bool = False  # over 2 GB, so its weights are external data
+    is_large: bool = False  # whether its weights are external data, as they must be over 2 GB
     is_mostly_tables: bool = False  # of embeddings, so a run reads few of its weights
+    files: tuple[HubFile, ...] = ()  # of a trained model. The function takes their paths too
+    task: Task | None = None  # of a trained model, whose answers mean something
 
     @property
     def name(self) -> str:
@@ -83,13 +87,14 @@ class Recipe:
     def _write(self, folder: Path) -> None:
         from runners.zoo.graph import GraphBuilder  # imports onnx
 
+        published = [file.fetch() for file in self.files]
         shutil.rmtree(folder, ignore_errors=True)  # first, since the disk may not hold both
         partial = folder.with_suffix(".partial")
         partial.mkdir(exist_ok=True)
         try:
             with (partial / DATA_FILE).open("wb") if self.is_large else nullcontext() as data:
                 graph = GraphBuilder(self.function, self.dtype, self.opset, self.tensorflow, data)
-                getattr(importlib.import_module(f"runners.zoo.{self.family}"), self.function)(graph)
+                getattr(importlib.import_module(f"runners.zoo.{self.family}"), self.function)(graph, *published)
             (partial / MODEL_FILE).write_bytes(graph.model.SerializeToString(deterministic=True))
             for file in self._files(partial):
                 record_checksum(file)

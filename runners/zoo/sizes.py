@@ -32,4 +32,9 @@ MEGABYTES = {
     "llama_1b_fp16": 2488,
     "llama_1b_int4_fp16": 712,
     "whisper_cached_decoder": 114,
+    "trained_minilm": 90,
+    "trained_resnet50": 102,
+    "trained_whisper": 151,
+    "trained_smollm2": 654,
+    "trained_smollm2_int4": 200,
 }

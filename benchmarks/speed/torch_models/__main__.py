@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed import torch_models
-from runners.zoo import ROWS, ZooRow
+from runners.zoo import ROWS, SUITES, ZooRow
 from tests.support.operation_count import outline
 
 
@@ -40,7 +40,7 @@ def differences(row: ZooRow) -> list[str]:
 @torch.no_grad()
 def main() -> int:
     failures = 0
-    for name in sys.argv[1:] or [name for name, row in ROWS.items() if row.precision in torch_models.DTYPES]:
+    for name in sys.argv[1:] or [name for name in SUITES["full"] if ROWS[name].precision in torch_models.DTYPES]:
         found = differences(ROWS[name])
         print(f"{name}: {'; '.join(found) or 'ok'}", flush=True)
         failures += bool(found)

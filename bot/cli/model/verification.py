@@ -13,6 +13,7 @@ from runners.models.accuracy import OutputComparison, check_accuracy
 from runners.models.client import Feeds
 from runners.standalone.worker import Arrays, as_arrays, load_sets
 from runners.subjects.first_wrong_kernel import first_wrong_kernel, intermediate_tolerance
+from runners.zoo.agreement import Measure
 
 
 class OutputMismatch(Exception):
@@ -31,11 +32,17 @@ def verify(tested: ModelUnderTest) -> Iterator[str]:
     accuracy = check_accuracy(actual, reference, tested.limit)
     cells = [(output.name, _format_error(output), number_format.error(tested.limit)) for output in accuracy.outputs]
     yield from table_lines(("Output", "Error", "Limit"), cells)
-    yield f"{tested.definition.table.name}: " + (
-        "PASSED" if accuracy.passed else f"FAILED: {describe_failure(accuracy)}"
-    )
-    if accuracy.passed:
+    measures = _measures(tested, inputs, actual, reference)
+    if measures:
+        cells = [(each.name, f"{value:.6g}", f"{each.bound:.6g}") for each, value in measures.items()]
+        yield from table_lines(("Metric", "Value", "Limit"), cells)
+    broken = [f"{each.name} is past its limit" for each, value in measures.items() if not each.passes(value)]
+    failure = ", and ".join(broken) if accuracy.passed else describe_failure(accuracy)
+    yield f"{tested.definition.table.name}: " + (f"FAILED: {failure}" if failure else "PASSED")
+    if not failure:
         return
+    if accuracy.passed:  # the search for a cause goes by the RMS error
+        raise OutputMismatch
 
     def exposed(names: list[str]) -> Arrays:
         return as_arrays(
@@ -51,6 +58,12 @@ def verify(tested: ModelUnderTest) -> Iterator[str]:
     yield f"First wrong node: {label} ({kernels[label]['kind']})" if label else "No inner value is over its limit."
     yield from _blame_pass(tested, feeds, inputs, reference)
     raise OutputMismatch
+
+
+def _measures(tested: ModelUnderTest, *sets: list[Arrays]) -> dict[Measure, float]:
+    """Return a trained row's metrics. `sets` are its inputs, its outputs and the reference's."""
+    task = tested.definition.task
+    return task.compare(tested.definition.precision, *sets) if task else {}
 
 
 def _format_error(output: OutputComparison) -> str:

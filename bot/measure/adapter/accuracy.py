@@ -7,6 +7,7 @@ from pathlib import Path
 from bot.core.formats.result import Check
 from bot.judge.row import output_fails
 from bot.measure.accuracy import AccuracyChecker
+from bot.measure.adapter.agreement import agreement_metrics
 from bot.measure.adapter.sampled_base import can_sample, run_with_sampled_base, sample_suffices
 from bot.measure.adapter.untimed_runs import LoadedAdapter, run_every_set
 from bot.measure.row_state import RowState
@@ -69,6 +70,8 @@ class AdapterChecks:
             state.is_checked_against_base |= base_is_reference
             check = replace(checker.check(step_outputs), problem=problem)
             self._record(side, check, only_if_failed=reference == loaded.outputs)
+        for metric in agreement_metrics(self._row.plan.definitions[side], feeds, loaded.outputs):
+            state.record_metric(metric)
         for file in step_outputs:
             file.unlink()
 

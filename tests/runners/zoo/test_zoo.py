@@ -63,6 +63,8 @@ PUBLISHED = {
     "llama_1b_int4": (1235.8, 2.505),
 }
 RECIPES = {row.recipe.name: row for row in ROWS.values()}
+TRAINED_RECIPES = {ROWS[name].recipe.name for name in SUITES["trained"]}
+SMALL_RECIPES = {name for name in RECIPES if MEGABYTES[name] < 100} - TRAINED_RECIPES
 QUICK_RECIPES = {ROWS[name].recipe.name for name in SUITES["quick"]}
 
 
@@ -99,7 +101,9 @@ def assert_fails_by_a_margin(name, cache, actual):
     assert result.error > 2 * result.limit
 
 
-@pytest.mark.parametrize("name", marked([n for n in RECIPES if n != "agent"], lambda name: name in QUICK_RECIPES))
+@pytest.mark.parametrize(
+    "name", marked([n for n in RECIPES if n not in {"agent", *TRAINED_RECIPES}], lambda name: name in QUICK_RECIPES)
+)
 def test_models_are_valid_and_full_size(name):
     found = outline(RECIPES[name])
     if RECIPES[name].recipe.family != "llama_genai":  # onnxruntime has operators of its own in ONNX's domain
@@ -111,7 +115,7 @@ def test_models_are_valid_and_full_size(name):
     assert len({node.name for node in nodes} - {""}) == len(nodes)
 
 
-@pytest.mark.parametrize("name", marked(RECIPES, lambda name: name in QUICK_RECIPES or MEGABYTES[name] < 100))
+@pytest.mark.parametrize("name", marked(RECIPES, lambda name: name in QUICK_RECIPES | SMALL_RECIPES))
 def test_the_built_files_are_as_declared(name, cache):
     row, digest = RECIPES[name], hashlib.sha256()
     for path in sorted(row.model(cache).parent.glob("model.*")):
@@ -150,12 +154,13 @@ def test_the_manual_lists_every_row_with_its_precision_batches_and_tolerances():
 
 
 def test_suites_and_batches():
-    assert {*SUITES["full"], *SUITES["llm"]} == set(ROWS) == set(ESTIMATED_SECONDS)
+    assert {*SUITES["full"], *SUITES["llm"], *SUITES["trained"]} == set(ROWS) == set(ESTIMATED_SECONDS)
     assert {ROWS[name].precision for name in SUITES["quick"]} == {"fp32", "fp16", "int8"}
     assert {name: row.batch("cpu") for name, row in ROWS.items() if row.batch("cpu") > 1} == {
         "torchvision-resnet50": 4,
         "torchvision-resnet50_fp16": 4,
-        "slim-mobilenet": 8,
+        **dict.fromkeys(["slim-mobilenet", "trained-minilm", "trained-resnet50"], 8),
+        **dict.fromkeys(["trained-smollm2", "trained-smollm2_int4"], 128),
         **dict.fromkeys(["llama-1b-prefill_fp16", "llama-1b-prefill_int4"], 512),
         **dict.fromkeys(["llama-1b-decode-batch32_fp16", "llama-1b-decode-batch32_int4"], 32),
     }
