@@ -17,6 +17,7 @@ from compiler.graph.graph import Graph, Value
 from compiler.graph.verify import verify
 from compiler.graph.view import Buffer
 from compiler.importer.decoders.entry_points import entry_points
+from compiler.importer.decoders.position_input import add_position_input
 from compiler.importer.decoders.signature import Signature
 from compiler.importer.lower import lower_model
 from compiler.importer.onnx_file import external_files, open_model
@@ -113,6 +114,7 @@ def _build_for_calibration(request: Request, cache: Cache, graph: Graph) -> Prog
 
 def _build_decoder(model: onnx_ir.Model, sizes: DecoderSizes, request: Request, cache: Cache) -> list[Built]:
     """Build the entry points. Their cache is no input or output afterwards, so the host never copies it."""
+    add_position_input(model.graph)
     signature = Signature.of(model.graph)
     built, pasts = (
         _link(entry_points(model, signature, sizes.capacity, sizes.chunk), request, cache),

@@ -41,6 +41,7 @@ def test_a_decoder_matches_onnxruntime_however_its_tokens_arrive(check, tmp_path
     ("form", "edits", "constants"),
     [
         ("merged", [], {}),
+        ("merged", [(", int64[batch, tokens] position_ids", ""), ("(places, position_ids)", "(places, rows)")], {}),
         ("optimum", SOFTCAP, {"window": 11}),
         (
             "optimum",
@@ -51,7 +52,7 @@ def test_a_decoder_matches_onnxruntime_however_its_tokens_arrive(check, tmp_path
             {"zero": [0]},
         ),
     ],
-    ids=["merged", "window and softcap", "a table cut to the length"],
+    ids=["merged", "no position_ids", "window and softcap", "a table cut to the length"],
 )
 def test_other_growing_caches_match_onnxruntime(tmp_path, form, edits, constants):
     path = write_decoder(tmp_path / "model.onnx", form, edits, **constants)

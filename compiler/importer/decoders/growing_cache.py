@@ -7,9 +7,8 @@ from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import CacheWrite, Concat, Map
 from compiler.importer.decoders.attention_match import AttentionMatcher
+from compiler.importer.decoders.signature import LENGTH_AXIS
 from compiler.runtime.decoder import MASK, START, TOKENS
-
-LENGTH_AXIS = 2
 
 
 def use_fixed_cache(graph: Graph, presents: Mapping[str, str], capacity: int) -> None:

@@ -12,6 +12,7 @@ from compiler.runtime.decoder import LOGITS, MASK, POSITIONS, TOKENS
 
 PAST = re.compile(r"past_key_values\.(\d+\.(?:key|value))")
 FIXED_INPUTS = {"use_cache_branch": True, "num_logits_to_keep": 1}  # an empty cache takes the branch with a past too
+LENGTH_AXIS = 2  # of a past
 IN_PLACE_OPERATOR = "GroupQueryAttention"
 
 
