@@ -42,7 +42,7 @@ def test_a_decoder_matches_onnxruntime_however_its_tokens_arrive(check, tmp_path
     [
         ("merged", [], {}),
         ("merged", [(", int64[batch, tokens] position_ids", ""), ("(places, position_ids)", "(places, rows)")], {}),
-        ("optimum", SOFTCAP, {"window": 11}),
+        pytest.param("optimum", SOFTCAP, {"window": 11}, marks=pytest.mark.slow),
         (
             "optimum",
             [
@@ -62,6 +62,16 @@ def test_other_growing_caches_match_onnxruntime(tmp_path, form, edits, constants
 def test_a_file_that_was_traced_for_one_token_takes_its_prompt_that_way(tmp_path):
     traced = write_decoder(tmp_path / "traced.onnx", "optimum", [("[batch, tokens]", "[batch, 1]")])
     assert_matches(compiled(traced), write_decoder(tmp_path / "model.onnx", "optimum"))
+
+
+def test_a_second_rotary_table_limits_the_capacity(tmp_path):
+    choice = "long = Greater(total, window) cosines = Where(long, sin, cos) total32 ="
+    path = write_decoder(
+        tmp_path / "model.onnx", "genai", [("total32 =", choice), (" cos, sin)", " cosines, sin)")], window=40
+    )
+    assert_matches(compiled(path), path)
+    with pytest.raises(ValueError, match="past 40 tokens"):
+        compiled(path, capacity=41)
 
 
 def test_generation_is_greedy_and_stops_at_the_capacity(tmp_path):

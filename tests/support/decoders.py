@@ -21,13 +21,13 @@ IN_PLACE_ATTENTION = """
         q#, k#, v#, "past_key_values.#.key", "past_key_values.#.value", seqlens, total32, cos, sin)
 """
 GROWING_START = """
-    word = Gather(words, input_ids) place = Gather(places, position_ids) x0 = Add(word, place)
     past_shape = Shape("past_key_values.0.key") past = Gather(past_shape, third)
     mask_shape = Shape(attention_mask) total = Gather(mask_shape, second)
     rows = Range(past, total, second) column = Unsqueeze(rows, one) keys = Range(first, total, second)
     age = Sub(column, keys) earlier = GreaterOrEqual(age, first) recent = Less(age, window) near = And(earlier, recent)
     real = Cast<to=9>(attention_mask) padding = Unsqueeze(real, middle) seen = And(near, padding)
     mask = Where(seen, nothing, lowest)
+    word = Gather(words, input_ids) place = Gather(places, position_ids) x0 = Add(word, place)
 """
 GROWING_ATTENTION = """
     qs# = Reshape(q#, split) qh# = Transpose<perm=[0,2,1,3]>(qs#) ks# = Reshape(k#, split) vs# = Reshape(v#, split)

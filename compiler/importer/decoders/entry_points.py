@@ -20,7 +20,7 @@ def entry_points(model: onnx_ir.Model, signature: Signature, capacity: int, chun
     The pasts are the first inputs of both, so that they lie at the same place in the arena.
     """
     if signature.writes_in_place:
-        check_lengths_come_from_mask(model.graph, signature)
+        check_lengths_come_from_mask(model.graph, signature, capacity)
     if chunk > 1 and not signature.takes_one_token:
         yield _without_logits(_lower(model, signature, capacity, chunk, capacity - chunk))
     step = _lower(model, signature, capacity, 1, capacity - 1)

@@ -15,14 +15,14 @@ PROBLEM = (
 )
 
 
-def check_lengths_come_from_mask(graph: onnx_ir.Graph, signature: Signature) -> None:
+def check_lengths_come_from_mask(graph: onnx_ir.Graph, signature: Signature, capacity: int) -> None:
     """Check that only the mask's sum tells a file that writes in place how many tokens there are."""
     sized = {signature.inputs[name]: "" for name in (MASK, *signature.presents) if name in signature.inputs}
     masks = {signature.inputs.get(MASK)}
     for node in graph.all_nodes():
         is_attention = node.op_type == IN_PLACE_OPERATOR
         read = [x for i, x in enumerate(node.inputs) if x in sized and not (is_attention and i in LENGTH_INPUTS)]
-        if not read or (node.op_type == "ReduceSum" and read[0] in masks):
+        if not read or (node.op_type == "ReduceSum" and read[0] in masks) or _is_never_exceeded(node, masks, capacity):
             continue
         if node.op_type == "Cast" and read[0] in masks:
             masks.update(node.outputs)
@@ -31,6 +31,20 @@ def check_lengths_come_from_mask(graph: onnx_ir.Graph, signature: Signature) -> 
         sized |= dict.fromkeys(node.outputs, sized[read[0]] or node.name or node.op_type)
     if MASK not in signature.inputs:
         raise NotImplementedError(f"The model has no input {MASK!r}, to tell how much of its cache is filled")
+
+
+def _is_never_exceeded(node: onnx_ir.Node, masks: set[onnx_ir.Value | None], capacity: int) -> bool:
+    """Whether the node asks if the mask is longer than any sequence here, as LongRoPE does to choose its tables."""
+    if node.op_type != "Greater" or len(node.inputs) != 2:
+        return False
+    size, limit = node.inputs
+    for operator in ("Gather", "Shape"):
+        size = source.inputs[0] if size and (source := size.producer()) and source.op_type == operator else None
+    if not (size and size in masks and limit and (known := onnx_ir.convenience.get_const_tensor(limit)) is not None):
+        return False
+    if (longest := int(known.numpy().min(initial=capacity))) < capacity:
+        raise ValueError(f"the model's node {node.name!r} changes course past {longest:,} tokens. Lower the capacity")
+    return True
 
 
 def check_same_at_any_length(longest: Graph, shortest: Graph) -> None:

@@ -8,6 +8,7 @@ import onnx_ir
 
 from compiler.graph.primitives import Shape
 from compiler.importer.builder import require
+from compiler.importer.dimensions import Axis, Dimensions
 from compiler.runtime.decoder import LOGITS, MASK, POSITIONS, TOKENS
 
 PAST = re.compile(r"past_key_values\.(\d+\.(?:key|value))")
@@ -37,12 +38,16 @@ class Signature:
         outputs = {value.name for value in graph.outputs}
         for name in (LOGITS, *presents.values()):
             require(name in outputs, f"the model has no output {name!r}")
-        return Signature(inputs, presents, {name: _heads(inputs[name], graph) for name in presents})
+        dimensions = Dimensions(inputs)
+        sizes = dimensions.sizes({}, {})
+        return Signature(inputs, presents, {name: _heads(name, dimensions.shape(name, sizes)) for name in presents})
 
     @property
     def writes_in_place(self) -> bool:
         """Whether a past may have the capacity's shape, with the mask telling how much of it is present."""
-        return all(_in_place_reader(self.inputs[name]) for name in self.presents)
+        return all(
+            any(use.node.op_type == IN_PLACE_OPERATOR for use in self.inputs[name].uses()) for name in self.presents
+        )
 
     @property
     def takes_one_token(self) -> bool:
@@ -60,24 +65,10 @@ class Signature:
         return {name: np.full([1] * len(self.inputs[name].shape or ()), value) for name, value in fixed.items()}
 
 
-def _in_place_reader(past: onnx_ir.Value) -> onnx_ir.Node | None:
-    return next((use.node for use in past.uses() if use.node.op_type == IN_PLACE_OPERATOR), None)
-
-
-def _heads(past: onnx_ir.Value, graph: onnx_ir.Graph) -> tuple[int, int]:
-    match list(past.shape or ()):
+def _heads(name: str, shape: list[Axis]) -> tuple[int, int]:
+    match shape:
         case [_, int(heads), _, int(depth)]:
             return heads, depth
-        case [
-            _,
-            int(heads),
-            _,
-            _,
-        ]:  # onnxruntime-genai leaves the depth open, but gives the width of attention's output
-            for node in [reader] if (reader := _in_place_reader(past)) else graph:
-                count, shape = node.attributes.get_int("num_heads"), node.outputs[0].shape
-                if count and shape is not None and len(shape) == 3 and isinstance(width := shape[2], int):
-                    return heads, width // count
     raise NotImplementedError(
-        f"The input {past.name!r} has the shape {past.shape}, not [batch, heads, length, depth] with known heads"
+        f"The input {name!r} has the shape {shape}, not [batch, heads, length, depth] with known heads"
     )

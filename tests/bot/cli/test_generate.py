@@ -22,10 +22,10 @@ COMMIT = "a" * 40
 
 @pytest.fixture
 def folder(tmp_path):
-    """A repository whose model, with external data, is in onnx/."""
+    """A repository whose model, with external data, is in onnx/. It takes one token at a time, to compile quickly."""
     root = tmp_path / "tiny"
     (root / "onnx").mkdir(parents=True)
-    path = write_decoder(root / "onnx/model.onnx", "genai")
+    path = write_decoder(root / "onnx/model.onnx", "genai", [("int64[batch, tokens]", "int64[batch, 1]")])
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="model.onnx_data")
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     tokenizer = {
@@ -98,13 +98,22 @@ def generate(project, hub, shared_cache, monkeypatch):
 
 
 def greedy(folder, prompt, count):
-    return [WORDS[token] for token in Reference(folder / "onnx/model.onnx").greedy(prompt, count)]
+    return [
+        WORDS[token]
+        for token in Reference(write_decoder(folder.parent / "reference.onnx", "genai")).greedy(prompt, count)
+    ]
 
 
-def test_a_model_by_name_answers_through_its_chat_template_and_then_needs_no_network(generate, folder, hub):
+def test_a_model_by_name_answers_through_its_chat_template(generate, folder):
     words, report = generate("tests/tiny", "--prompt=w5 w7", "--max-tokens=6")
     assert words == greedy(folder, [1, 5, 7, 9], 6)
     assert all(line in report for line in ("4 in the prompt, 6 generated", "Time to first token", "Tokens a second"))
+
+
+@pytest.mark.slow
+def test_only_a_first_download_needs_the_network(generate, folder, hub):
+    assert "no file or folder 'gpu'" in generate("tests/tiny/gpu", "--prompt=w5", status=2)[1]
+    assert generate("tests/tiny/onnx/model.onnx", "--prompt=w5", "--raw", "--max-tokens=1")[0] == greedy(folder, [5], 1)
     assert "answered 404" in generate("tests/absent", "--prompt=w5", status=2)[1]
     hub.shutdown()
     hub.server_close()
@@ -115,6 +124,7 @@ def test_a_model_by_name_answers_through_its_chat_template_and_then_needs_no_net
     assert "cut short, since the model was made for at most 64 tokens" in report
 
 
+@pytest.mark.slow
 def test_text_ends_at_an_end_of_text_token(generate, folder):
     expected = greedy(folder, [1, 5, 7, 9], 4)
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [WORDS.index(expected[-1])]}))

@@ -59,11 +59,11 @@ def _how_to_convert(source: str, is_local: bool) -> str:
     return "\n".join(
         [
             f"{source} has no ONNX file. Convert it with onnxruntime-genai, where `-p int4` gives a smaller file:",
-            "  `pip install onnxruntime-genai onnx onnx-ir torch transformers`",
+            "  `pip install onnxruntime-genai onnx onnx-ir torch transformers accelerate`",
             f"  `python -m onnxruntime_genai.models.builder {'-i' if is_local else '-m'} {given} -o {output} -p fp32 "
             "-e cpu --extra_options hf_token=false`",
             "Or with Optimum, in another environment, since it needs an older transformers:",
-            "  `pip install optimum-onnx`",
+            "  `pip install 'optimum-onnx[onnxruntime]'`",
             f"  `optimum-cli export onnx -m {given} --task text-generation-with-past {output}`",
             f"Then run `pacebot model generate {output} --prompt TEXT`.",
         ]
