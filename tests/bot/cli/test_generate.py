@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import onnx
 import pytest
 
+from bot.cli.model.generation.generate import _stream
 from bot.cli.model.generation.model_files import choose_model, local_files
 from bot.cli.model.generation.text_format import TextFormat
 from bot.core.errors import UserError
@@ -104,6 +105,20 @@ def greedy(folder, prompt, count):
     ]
 
 
+def test_only_the_needed_files_are_downloaded_and_a_long_prompt_is_refused(generate, shared_cache):
+    report = generate("tests/tiny", "--prompt=w1 w2 w3", "--capacity=4", status=2)[1]
+    assert "has 5 tokens, but the KV cache holds 4" in report
+    assert {path.name for path in shared_cache.glob("downloads/hub/*/*/onnx/*")} == {"model.onnx", "model.onnx_data"}
+
+
+def test_text_streams_until_an_end_token_and_cannot_control_the_terminal(folder, capsys):
+    (folder / "tokenizer.json").write_text((folder / "tokenizer.json").read_text().replace('"w3"', r'"\u001b[2J"'))
+    (folder / "generation_config.json").write_text('{"eos_token_id": [4, 6]}')
+    seconds, has_ended = _stream(iter([2, 3, 6, 7]), [1], TextFormat.of(local_files(folder)))
+    assert (capsys.readouterr().out.split(), len(seconds), has_ended) == (["w2", r"\x1b[2J"], 3, True)
+
+
+@pytest.mark.slow
 def test_a_model_by_name_answers_through_its_chat_template(generate, folder):
     words, report = generate("tests/tiny", "--prompt=w5 w7", "--max-tokens=6")
     assert words == greedy(folder, [1, 5, 7, 9], 6)
@@ -129,9 +144,6 @@ def test_text_ends_at_an_end_of_text_token(generate, folder):
     expected = greedy(folder, [1, 5, 7, 9], 4)
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [WORDS.index(expected[-1])]}))
     assert generate(folder, "--prompt=w5 w7")[0] == expected[: expected.index(expected[-1])]
-    assert (
-        "has 5 tokens, but the KV cache holds 4" in generate(folder, "--prompt=w1 w2 w3", "--capacity=4", status=2)[1]
-    )
 
 
 def test_the_usual_file_is_chosen_and_otherwise_the_error_gives_the_way_out():
