@@ -14,14 +14,12 @@ from compiler.codegen.kernel import Address, Size
 from compiler.codegen.language import Val, loop, minimum
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.packed_weights import PackedWeights
-from compiler.cpu.microkernel import CACHE_LINE, MicroKernel
-from compiler.cpu.unpacking import centred_levels
-from compiler.dtypes import INT32
+from compiler.cpu.microkernel import MicroKernel
+from compiler.cpu.unpacking import centred_levels, streamed_words
 from compiler.graph.view import View
 
-MAX_GEMV_ROWS = 2  # with more, it is faster to unpack each panel once, in the GEMM kernel
+MAX_GEMV_ROWS = 3  # with more, it is faster to unpack each panel once, in the GEMM kernel
 CHAINS = 4  # independent sums, which hide the latency of a multiply-add
-PREFETCH_WORDS = 1024  # a page ahead, since the hardware's prefetcher stops at the end of each
 
 
 @dataclass(frozen=True)
@@ -55,9 +53,7 @@ class PackedGemv:
         chains = tile.zeros(-(-CHAINS // tile.vectors))
         first = block * weights.words_per_block
         for word in loop(first, first + weights.words_per_block):
-            words = weights.words(panel, word)
-            for offset in range(0, tile.width, CACHE_LINE // INT32.itemsize):
-                (words + PREFETCH_WORDS + offset).prefetch()
+            words = streamed_words(weights, panel, word)
             steps = [
                 centred_levels(words.load(span), zero, weights.packing)
                 for span, zero in zip(columns, zeros, strict=True)

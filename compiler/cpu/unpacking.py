@@ -10,11 +10,21 @@ from collections.abc import Iterator
 from compiler.codegen.language import Val, loop
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.packed_weights import PackedWeights
-from compiler.dtypes import FLOAT32
+from compiler.cpu.microkernel import CACHE_LINE
+from compiler.dtypes import FLOAT32, INT32
 from compiler.graph.primitives import Packing
 
 MANTISSA_BITS, EXPONENT_BIAS, EXPONENT_MASK = 23, 127, 0x7F800000
 HALF_WORD = 16  # bits. The upper half is shifted down, since it overlaps the exponent
+PREFETCH_WORDS = 1024  # a page ahead, since the hardware's prefetcher stops at the end of each
+
+
+def streamed_words(weights: PackedWeights, panel: Val, word: Val) -> Pointer:
+    """Returns the address of one word of a panel's rows, and prefetches what a pass over the panel reads later."""
+    words = weights.words(panel, word)
+    for offset in range(0, weights.panel, CACHE_LINE // INT32.itemsize):
+        (words + PREFETCH_WORDS + offset).prefetch()
+    return words
 
 
 def centred_levels(words: Val, zeros: Val | None, packing: Packing) -> Iterator[Val]:
@@ -36,7 +46,7 @@ def centred_levels(words: Val, zeros: Val | None, packing: Packing) -> Iterator[
 def dequantise_panel(weights: PackedWeights, panel: Val, start: Val, end: Val, wide: Pointer, lanes: int) -> None:
     """Writes the depths from `start` to `end` of a panel to `wide` as [depth, row], in whole words."""
     for depth in loop(start, end, weights.levels_per_word):
-        words = weights.words(panel, depth // weights.levels_per_word)
+        words = streamed_words(weights, panel, depth // weights.levels_per_word)
         for row in range(0, weights.panel, lanes):
             scales, zeros = weights.parameters(panel, depth // weights.packing.block, Span(row, lanes))
             for step, levels in enumerate(centred_levels(words.load(Span(row, lanes)), zeros, weights.packing)):

@@ -5,7 +5,7 @@ A bias, a residual and an activation then cost no trip through memory. It assume
 
 import numpy as np
 
-from compiler.dtypes import FLOAT32, QUANTISED_DTYPE, UINT8
+from compiler.dtypes import FLOAT32, NIBBLES, QUANTISED_DTYPE, UINT8
 from compiler.graph.formula import Formula, Term
 from compiler.graph.graph import Graph, Node, merge_origins
 from compiler.graph.primitives import Conv, Map, MatMul, PackedMatMul, Pool
@@ -20,7 +20,8 @@ def fuse_epilogues(graph: Graph, target: Target) -> None:
         reader = sole_reader.get(layer.output)
         if not (isinstance(layer.op, MatMul | PackedMatMul | Conv | Pool) and reader and isinstance(reader.op, Map)):
             continue
-        if not reader.op.axes and reader.op.space == layer.output.shape and reader.op.formula.dtype in STORABLE_DTYPES:
+        is_storable = reader.op.formula.dtype in STORABLE_DTYPES and reader.output.dtype not in NIBBLES
+        if is_storable and not reader.op.axes and reader.op.space == layer.output.shape:
             _fuse(layer, reader, reader.op.formula)
             moved.add(layer)
     graph.remove(moved)

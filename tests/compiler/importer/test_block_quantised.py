@@ -16,7 +16,7 @@ from tests.compiler.models import arrays, assert_close, integers, kinds, write_m
 from tests.compiler.packed_models import n_bits, scales
 
 PRODUCT, GATHER = "packed matrix product", "packed gather"
-FORMATS = [(4, 32, None), (4, 16, "packed"), (8, 128, "packed"), (4, 256, "float")]
+FORMATS = [(4, 32, None), (8, 128, "packed")]
 OTHER_FORMATS = [
     pytest.param(*each, marks=pytest.mark.slow)
     for each in itertools.product((4, 8), (16, 32, 64, 128, 256), (None, "packed", "float"))
@@ -30,6 +30,11 @@ def levels(shape, dtype, seed=0):
 
 def weight_bytes(program):
     return sum(file.size for file in program._executable.weights.values())
+
+
+def assert_kind(check, program, kind):
+    """A GPU fuses small kernels further, and names them otherwise."""
+    assert kind in kinds(program) or check.settings["target"] != "cpu"
 
 
 def by_formula(x, constants, bits, block):
@@ -55,17 +60,24 @@ def test_matmul_n_bits_for_one_token_and_many(check, bits, block, zeros):
         assert_close(program.run(inputs)["y"], by_formula(inputs["x"], constants, bits, block), limit)
 
 
-@pytest.mark.parametrize("rows", [1, 300])
+@pytest.mark.parametrize("rows", [1, pytest.param(300, marks=pytest.mark.slow)])
 def test_siblings_merge_and_their_biases_fuse(check, rows):
     (first, ours), (second, theirs) = n_bits(64, 48, bias=True), n_bits(64, 80, name="v", seed=5)
     program = check(f"{first} {second}", {"x": (rows, 64)}, ours | theirs, outputs="y v", threads=2)
     assert kinds(program).count(PRODUCT) == 1
 
 
+def test_siblings_stay_apart_if_merging_would_copy_tied_weights(tmp_path):
+    (first, ours), (second, theirs) = n_bits(64, 48), n_bits(64, 80, name="v", seed=5)
+    body = f"{first} {second} {n_bits(64, 48, x='other')[0].replace('y =', 'again =')}"
+    path = write_model(tmp_path, body, arrays({"x": (1, 64), "other": (1, 64)}), ours | theirs, outputs="y v again")
+    assert kinds(compiler.compile(path)) == [PRODUCT] * 3
+
+
 def test_a_float16_file_with_flat_scales(check):
-    node, constants = n_bits(96, 20, zeros="packed", dtype=np.float16)
+    node, constants = n_bits(80, 20, block=16, zeros="packed", dtype=np.float16)
     flat = {name: constants[name].ravel() for name in ("y_s", "y_z")}
-    check(node, {"x": arrays({"x": (96,)})["x"].astype(np.float16)}, constants | flat, limit=2e-3)
+    check(node, {"x": arrays({"x": (80,)})["x"].astype(np.float16)}, constants | flat, limit=2e-3)
 
 
 def test_blocks_over_256(cpu):
@@ -75,13 +87,18 @@ def test_blocks_over_256(cpu):
     assert_close(actual, by_formula(inputs["x"], constants, 4, 512), 1e-5)
 
 
-@pytest.mark.parametrize("features", [None, "x86-64-v3"])
-def test_narrower_vectors(cpu, monkeypatch, features):
-    if features is None:
-        monkeypatch.setattr("compiler.target.Target.lanes", 4)
-    node, constants = n_bits(77, 37, zeros="packed")
+@pytest.mark.slow
+@pytest.mark.parametrize(("lanes", "registers"), [(4, 16), (4, 32), (8, 16), (16, 32)])
+@pytest.mark.parametrize(("bits", "zeros"), [(4, "packed"), (8, None)])
+def test_the_tiles_of_every_vector_width(cpu, monkeypatch, lanes, registers, bits, zeros):
+    """They are those of SSE, NEON, AVX2 and AVX-512. LLVM fits each to this processor's own vectors."""
+    monkeypatch.setattr("compiler.target.Target.lanes", lanes)
+    monkeypatch.setattr("compiler.target.Target.registers", registers)
+    head, constants = n_bits(544, 77, bits, zeros=zeros, x="e")
+    lookup = f"e = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=32>(t, i, y_s{', y_z' * bool(zeros)})"
     for rows in (1, 7):
-        cpu(node, {"x": (rows, 77)}, constants, arch=features)
+        inputs = {"i": 76 - np.arange(rows) * 11}
+        cpu(f"t = Reshape(y_w, shape) {lookup} {head}", inputs, constants | {"shape": [77, -1]}, outputs="e y")
 
 
 def test_an_infinity_reaches_only_its_own_row(cpu):
@@ -108,7 +125,7 @@ def test_gather_from_bytes_gives_zeros_out_of_range(check, bits, has_zeros):
     constants = {"w": integers((70, 38 * bits // 8), np.uint8), "s": scales((70, 3))}
     constants |= {"z": integers((70, 2), np.uint8, 1)} if has_zeros else {}
     body = f"y = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=16>(w, i, s{', z' * has_zeros})"
-    assert GATHER in kinds(check(body, {"i": [[0, 69, -70], [-1, 70, -71]]}, constants))
+    assert_kind(check, check(body, {"i": [[0, 69, -70], [-1, 70, -71]]}, constants), GATHER)
 
 
 @pytest.mark.parametrize(
@@ -140,11 +157,11 @@ def test_gather_from_4_bit_tensors(check, dtype, shape, axis, quantised, has_zer
         (uint4, "axis=0, block_size=8", (75, 21), (10, 21), "y = MatMul(x, f)", "matrix product"),
     ],
 )
-@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("has_zeros", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_dequantised_weights(check, dtype, attributes, shape, parameters, reader, kind, has_zeros):
     constants = {"w": levels(shape, dtype), "s": scales(parameters), "z": levels(parameters, dtype, 1)}
     body = f"f = DequantizeLinear<{attributes}>(w, s{', z' * has_zeros}) {reader}"
-    assert kind in kinds(check(body, {"x": (1, 75), "i": [[3, -1, 20]]}, constants, opset=21))
+    assert_kind(check, check(body, {"x": (1, 75), "i": [[3, -1, 20]]}, constants, opset=21), kind)
 
 
 def test_weights_that_another_operator_reads_too(cpu):
@@ -169,7 +186,7 @@ def test_importing_does_not_expand_the_weights(tmp_path):
     assert peak < 3 * len(layers) * 512 * 512  # the file's bytes and the packed ones; float32 alone would be 4
 
 
-@pytest.mark.parametrize("dtype", [int4, uint4])
+@pytest.mark.parametrize("dtype", [int4, pytest.param(uint4, marks=pytest.mark.slow)])
 def test_blocked_quantisation_to_4_bits_and_back(check, dtype):
     body = """q = QuantizeLinear<axis=1, block_size=4>(x, s, z) t = Transpose(q)
         y = DequantizeLinear<axis=1, block_size=4>(q, s, z)"""
@@ -179,6 +196,14 @@ def test_blocked_quantisation_to_4_bits_and_back(check, dtype):
     actual = compiler.compile(path, **check.settings).run(inputs)
     for name, expected in zip("ty", ReferenceEvaluator(str(path)).run(None, inputs), strict=True):
         np.testing.assert_array_equal(actual[name], expected, strict=True)
+
+
+def test_an_int4_input_takes_integers_only(tmp_path):
+    x = np.arange(-8, 8).astype(int4)
+    program = compiler.compile(write_model(tmp_path, "y = Cast<to=1>(x)", {"x": x}, opset=21))
+    np.testing.assert_array_equal(program.run({"x": x})["y"], np.arange(-8, 8))
+    with pytest.raises(ValueError, match="takes int4"):
+        program.run({"x": np.full(16, 0.5)})
 
 
 @pytest.mark.parametrize("code", [21, 22])
