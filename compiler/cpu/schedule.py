@@ -19,7 +19,7 @@ from compiler.codegen.gemm_layout import (
     window_origins,
     zero_padded,
 )
-from compiler.codegen.kernel import Address, Kernel, Size, Stage, sizes
+from compiler.codegen.kernel import Address, Kernel, Size, Stage, buffers, sizes
 from compiler.codegen.operands import Workers
 from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, view_of
 from compiler.cpu.attention import attention_kernel
@@ -41,6 +41,7 @@ from compiler.target import Target
 JOB_SIZE = 4096  # elements: enough to hide a job's index arithmetic
 MIN_RUN_STEPS = 16  # with fewer channels, a padded copy costs less than finding each tap's address
 MAX_MASKED_TAPS = 63  # the bits of an int64
+MAPPED_BYTES = 256 << 20  # a run reads too little of lookup tables above this total size to be worth a copy
 ONE_TAP = np.zeros(1, np.int64)
 
 
@@ -86,6 +87,23 @@ class TargetSchedule(Schedule):
                 self._add_with_producer(producers[node], node)
             elif node not in fused:
                 self.add(node)
+        self._map_large_tables()
+
+    def _map_large_tables(self) -> None:
+        """Marks the constants that only gathers read as cold, so that only the rows that are read take memory."""
+        tables, others = (
+            {
+                buffer
+                for launch in self.launches
+                if (launch.kind == "gather") == wanted
+                for buffer in buffers(launch.kernel)
+            }
+            for wanted in (True, False)
+        )
+        tables = {buffer for buffer in tables - others if buffer.data is not None}
+        if sum(buffer.nbytes for buffer in tables) > MAPPED_BYTES:
+            for buffer in tables:
+                buffer.is_cold = True
 
     def product_kernels(self, node: Node) -> Sequence[Kernel]:
         match node.op:

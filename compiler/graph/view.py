@@ -19,7 +19,7 @@ class Buffer:
     size: int
     dtype: np.dtype
     data: np.ndarray | None = None
-    is_cold: bool = False  # whether most runs never read its data, so that a CPU need not load it
+    is_cold: bool = False  # whether a run reads little or none of its data, so that a CPU need not load it
     holds_blocks: bool = False  # whether it holds one block of a tensor at a time, while its views have the full shape
 
     @property

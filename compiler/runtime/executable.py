@@ -12,7 +12,7 @@ TAIL_PADDING = 1024  # after the last buffer, since a matrix kernel may read who
 
 class Region(Enum):
     WEIGHTS = "weights"  # filled once
-    COLD_WEIGHTS = "cold weights"  # read only by a CPU's fallback paths, so they are memory-mapped
+    COLD_WEIGHTS = "cold weights"  # a CPU's fallback paths and large lookup tables, which are memory-mapped
     ARENA = "arena"  # inputs, outputs and everything between
 
 

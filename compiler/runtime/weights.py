@@ -1,17 +1,15 @@
 """Loads a program's weights from the cache, where each region is one file with a checksum."""
 
 import mmap
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from compiler.cache import Cache
-from compiler.runtime.executable import Executable, Location, Region, WeightsFile
+from compiler.runtime.executable import Executable, Region, WeightsFile
 from compiler.target import Target
 
 PAGE = 4096
-MAPPED_BYTES = 1 << 30  # a run reads too little of embedding tables above this size to be worth a copy
 WORD, CHUNK_BYTES = 8, 1 << 19  # a chunk is still in the processor's cache when it is summed
 SUMMING_THREADS, THREAD_BYTES = 4, 32 << 20  # a GPU's weights are summed in parts of this size
 
@@ -61,37 +59,23 @@ def _map_for_upload(weights: WeightsFile, cache: Cache) -> np.ndarray | None:
 def read_weights(executable: Executable, cache: Cache, target: Target) -> LoadedWeights | None:
     """Copy the weights into memory, so that the two sides of a comparison share none. None if the cache lost them.
 
-    Cold weights are memory-mapped instead, so that only what is read takes memory. So are weights that are nearly all
-    huge embedding tables, such as a recommender's, and a GPU's, which the runtime copies to the device.
+    Cold weights are memory-mapped instead, so that only what is read takes memory. So are a GPU's, which the
+    runtime copies to the device.
     """
     loaded = {}
     for region, weights in executable.weights.items():
-        data = _load_for_cpu(executable, region, cache) if target.name == "cpu" else _map_for_upload(weights, cache)
+        data = _load_for_cpu(weights, region, cache) if target.name == "cpu" else _map_for_upload(weights, cache)
         if data is None:
             return None
         loaded[region] = data
     return loaded
 
 
-def _load_for_cpu(executable: Executable, region: Region, cache: Cache) -> np.ndarray | None:
-    weights = executable.weights[region]
-    is_mapped = region == Region.COLD_WEIGHTS or _table_bytes(executable) > max(MAPPED_BYTES, 0.9 * weights.size)
-    copy = None if is_mapped else page_aligned(weights.size)
+def _load_for_cpu(weights: WeightsFile, region: Region, cache: Cache) -> np.ndarray | None:
+    copy = None if region == Region.COLD_WEIGHTS else page_aligned(weights.size)
     if not (path := find_weights(weights, cache, copy)):
         return None
     return np.memmap(path, np.uint8, mode="r", shape=weights.size) if copy is None else copy
-
-
-def _table_bytes(executable: Executable) -> int:
-    """Return the size of the constants that gathers read. Each constant ends where the next one starts."""
-    kinds = {
-        argument.offset: step.kind
-        for step in executable.steps
-        for argument in step.arguments
-        if isinstance(argument, Location) and argument.region == Region.WEIGHTS
-    }
-    bounds = pairwise([*sorted(kinds), executable.weights[Region.WEIGHTS].size])
-    return sum(end - start for start, end in bounds if kinds[start] == "gather")
 
 
 def require_weights(executable: Executable, cache: Cache, target: Target) -> LoadedWeights:

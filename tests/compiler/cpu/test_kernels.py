@@ -125,10 +125,11 @@ def test_threads_serve_runs_whether_they_spin_or_sleep(cpu):
 
 
 @pytest.mark.parametrize(("rows", "is_mapped"), [(5000, True), (20, False)])
-def test_weights_that_are_nearly_all_tables_are_mapped(cpu, monkeypatch, rows, is_mapped):
-    monkeypatch.setattr("compiler.runtime.weights.MAPPED_BYTES", 0)
+def test_large_tables_are_mapped(cpu, monkeypatch, rows, is_mapped):
+    monkeypatch.setattr("compiler.cpu.schedule.MAPPED_BYTES", 100_000)
     program = cpu("e = Gather(t, i) y = MatMul(e, w)", {"i": np.array([3, rows - 1])}, {"t": (rows, 32), "w": (32, 32)})
-    assert isinstance(program._runtime._weights[Region.WEIGHTS], np.memmap) == is_mapped
+    mapped = [region for region, data in program._runtime._weights.items() if isinstance(data, np.memmap)]
+    assert mapped == [Region.COLD_WEIGHTS] * is_mapped
 
 
 def test_a_layer_that_is_also_an_output_is_not_fused(cpu):
