@@ -49,6 +49,7 @@ class Program:
 
     # For Pacebot: these modules read source files and the cache only to find the executable, which `proof` covers.
     cache_modules = ("compiler.cache", "compiler.runtime.weights")
+    copies_inputs = True  # one at a time, so Pacebot need not hold a second copy of a KV cache
 
     def __init__(self, executable: Executable, load: Callable[[], Runtime], gpu: int | None = None) -> None:
         self._executable, self._load, self._gpu = executable, load, gpu
@@ -69,10 +70,11 @@ class Program:
         bindings = self._executable.inputs
         if set(inputs) != set(bindings):
             raise ValueError(f"the model takes the inputs {sorted(bindings)}, not {sorted(inputs)}")
-        arrays = {name: _checked_input(name, inputs[name], binding) for name, binding in bindings.items()}
+        for name, binding in bindings.items():
+            _check_input(name, inputs[name], binding)
         runtime = self._runtime
-        for name, array in arrays.items():
-            runtime.write(bindings[name].offset, array)
+        for name, binding in bindings.items():
+            runtime.write(binding.offset, np.asarray(inputs[name], binding.dtype, order="C"))
 
         def step() -> None:
             runtime.run()
@@ -155,7 +157,7 @@ def _launch_signature(step: Step) -> tuple[object, ...]:
     return step.code, step.grid, [argument for argument in step.arguments if isinstance(argument, int)]
 
 
-def _checked_input(name: str, given: ArrayLike, binding: Binding) -> np.ndarray:
+def _check_input(name: str, given: ArrayLike, binding: Binding) -> None:
     array = np.asarray(given)
     if array.shape != binding.shape:
         raise ValueError(f"the input {name!r} has the shape {array.shape}, but was compiled for {binding.shape}")
@@ -166,7 +168,6 @@ def _checked_input(name: str, given: ArrayLike, binding: Binding) -> np.ndarray:
         lowest, highest = binding.limits
         if ((array < lowest) | (array > highest)).any():
             _refuse_indices(name, array, binding)
-    return np.asarray(array, binding.dtype, order="C")
 
 
 def _refuse_indices(name: str, array: np.ndarray, binding: Binding) -> None:

@@ -17,8 +17,9 @@ import sys
 import timeit
 import traceback
 import types
+import weakref
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -37,6 +38,7 @@ MAX_OTHER_THREADS_SHARE = 0.002  # of a block's time. Reading the clocks one aft
 MAX_TIMED_CALLS = 500
 LEAD_IN_SECONDS = 0.0002  # a block's first calls, which find the caches cold, are timed together
 MIN_PREEMPTED_SECONDS = 0.0005  # only a call this long is worth asking whether it waited for its core
+MAX_HELD_INPUT_BYTES = 16 << 20  # larger inputs stay in their file, if the program makes its own copy
 REPLY_MARK = b"\x1e"  # the record separator, which no wrapper's banner holds
 
 _own_streams: set[str] = set()  # the names in /proc of the standard streams that the worker started with
@@ -58,6 +60,24 @@ def load_sets(path: str | Path, count: int | None = None) -> list[Arrays]:
 def count_sets(path: str | Path) -> int:
     with np.load(path) as file:
         return len(json.loads(str(file["names"])))
+
+
+class StoredInputs(Mapping[str, np.ndarray]):
+    """The first set in a file. Each array is read when it is asked for, so none adds to the peak memory for long."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._file = np.load(path)
+        self._keys = {name: f"arr_{index}" for index, name in enumerate(json.loads(str(self._file["names"]))[0])}
+        weakref.finalize(self, self._file.close)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._file[self._keys[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 class CheckoutOnlyFinder:
@@ -130,7 +150,7 @@ class AdapterHost:
 
     tracer: Any
     program: Any
-    inputs: Arrays
+    inputs: Mapping[str, np.ndarray]
     step: Callable[[], object]
     last_result: object = None
     run_seconds: float | None = None
@@ -182,7 +202,11 @@ class AdapterHost:
         save_sets(outputs, [as_arrays(self.program.run(arrays)) for arrays in sets])
 
     def bind(self, inputs: str | None) -> None:
-        self.inputs = load_sets(inputs, 1)[0] if inputs else {}
+        is_copied = getattr(self.program, "copies_inputs", False) is True
+        if inputs and is_copied and Path(inputs).stat().st_size > MAX_HELD_INPUT_BYTES:
+            self.inputs = StoredInputs(inputs)
+        else:
+            self.inputs = load_sets(inputs, 1)[0] if inputs else {}
         self.step = self.program.bind(self.inputs) if hasattr(self.program, "bind") else self._run_once
 
     def _run_once(self) -> None:
