@@ -12,6 +12,7 @@ Shapes = dict[str, tuple[int, ...]]
 # These are for one or two layers, so they are tighter than a model's. NVIDIA's GPUs multiply float32 as TF32.
 LIMITS = {"fp32": 1e-5, "tf32": 3e-3, "fp16": 3e-3, "bf16": 2e-2, "int8": 4e-2}
 TF32_KINDS = ("matrix product", "convolution", "attention")
+PACKED_KIND = "packed matrix product"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,17 @@ def _kv_cache(name: str, tokens: int, depth: int, precision: str) -> KernelFamil
     return KernelFamily(f"KV cache, {name}", "attention", nodes, inputs, precision=precision)
 
 
+def _packed_product(name: str, rows: int) -> KernelFamily:
+    """Returns a product with 4-bit weights, whose bytes are quantised from random floats."""
+    nodes = """
+        step = Constant<value_float=0.002>() middle = Constant<value=uint8 {128}>()
+        levels = QuantizeLinear(w, step, middle) scales = Cast<to=10>(s) a = Cast<to=10>(x)
+        p = com.microsoft.MatMulNBits<K=1120, N=136, bits=4, block_size=32>(a, levels, scales) y = Cast<to=1>(p)
+    """
+    weights: Shapes = {"w": (136, 35, 16), "s": (136, 35)}
+    return KernelFamily(f"int4, {name}", PACKED_KIND, nodes, {"x": (rows, 1120)}, weights, precision="fp16")
+
+
 def kernel_families(target: Target) -> list[KernelFamily]:
     """Lists a target's self-tests.
 
@@ -103,5 +115,7 @@ def kernel_families(target: Target) -> list[KernelFamily]:
         _kv_cache("one token", 1, 64, "fp16"),
         _kv_cache("prompt", 270, 64, "fp16"),
         replace(_kv_cache("odd heads", 1, 40, "fp32"), options=portable),
+        _packed_product("one token", 1),
+        _packed_product("prompt", 70),
         _BRANCHES,
     ]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import compiler
-from bot.cli.doctor.families import TF32_KINDS, kernel_families
+from bot.cli.doctor.families import PACKED_KIND, TF32_KINDS, kernel_families
 from compiler.inspection import code_files
 from compiler.rocm.architectures import ARCHITECTURES
 from runners.host.machine import Target
@@ -74,7 +74,7 @@ def test_every_family_that_doctor_runs_compiles_for_every_architecture(build, tm
         np.savez(samples := tmp_path / "samples.npz", **arrays(family.inputs))
         settings = {"precision": family.precision, "calibration": samples, "options": family.options}
         found = build((family.nodes, family.inputs, family.weights), arch, **settings)
-        multiplies = family.kind in TF32_KINDS and family.options.get("matrix_instructions", True)
+        multiplies = family.kind in (*TF32_KINDS, PACKED_KIND) and family.options.get("matrix_instructions", True)
         assert found[family.kind] == (matrix_types(arch, family.precision) if multiplies else set()), family
 
 
