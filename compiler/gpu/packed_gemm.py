@@ -119,8 +119,8 @@ class PackedGemm:
         top, left = down * tile.rows, across * tile.columns
         with when(top.equals(0)):
             for early in range(PREFETCHED_STEPS):
-                for column, run in chain(*self._own_weights(left, as_index(early))):
-                    self.weights.prefetch(column, run)
+                for place in chain(*self._own_weights(left, as_index(early))):
+                    self.weights.prefetch(*place)
         gpu().await_inputs()
         next_weights = self._load_weights(left, as_index(0))
         next_inputs = [*map(Var, self._load_inputs(top, as_index(0)))]
