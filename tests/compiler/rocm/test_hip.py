@@ -322,8 +322,8 @@ def test_doctor_launches_every_family_and_sees_that_nothing_was_computed(double,
     install(monkeypatch, tmp_path, MI250, RX9070)
     found = checks.check_target(Target.ROCM, device, print)
     assert found.library.endswith("libamdhip64.so.6")
-    assert len(found.outcomes) == len(checks.kernel_families(Target.ROCM))
-    assert [each.fault for each in found.outcomes if "over the limit" not in str(each.fault)] == []
+    assert len(found.kernels) == len(checks.kernel_families(Target.ROCM))
+    assert [each.failure for each in found.kernels if "over the limit" not in str(each.failure)] == []
 
 
 @pytest.mark.zoo
