@@ -165,7 +165,7 @@ SUITES: dict[str, tuple[str, ...]] = {
         "resnet50v1_int8",
         "distilgpt2_fp16",
     ),
-    "full": tuple(row.name for row in _FULL),
+    "full": tuple(row.name for row in (*_FULL, *_LLM)),
     "llm": tuple(row.name for row in _LLM),
     "trained": tuple(row.name for row in TRAINED),  # in no other suite, since only these need a network
 }

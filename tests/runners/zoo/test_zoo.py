@@ -154,7 +154,7 @@ def test_the_manual_lists_every_row_with_its_precision_batches_and_tolerances():
 
 
 def test_suites_and_batches():
-    assert {*SUITES["full"], *SUITES["llm"], *SUITES["trained"]} == set(ROWS) == set(ESTIMATED_SECONDS)
+    assert {*SUITES["full"], *SUITES["trained"]} == set(ROWS) == set(ESTIMATED_SECONDS)
     assert {ROWS[name].precision for name in SUITES["quick"]} == {"fp32", "fp16", "int8"}
     assert {name: row.batch("cpu") for name, row in ROWS.items() if row.batch("cpu") > 1} == {
         "torchvision-resnet50": 4,
