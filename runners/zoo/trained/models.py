@@ -4,10 +4,10 @@ from pathlib import Path
 
 import onnx
 from onnx import compose, numpy_helper
+from safetensors.numpy import load_file
 
 from runners.zoo import resnet
 from runners.zoo.graph import GraphBuilder
-from runners.zoo.trained.safetensors import read_tensors
 
 
 def trained_minilm(graph: GraphBuilder, published: Path) -> None:
@@ -17,7 +17,7 @@ def trained_minilm(graph: GraphBuilder, published: Path) -> None:
 def trained_resnet50(graph: GraphBuilder, weights: Path) -> None:
     """Put timm's weights into the zoo's ResNet-50, whose parameters have the same names."""
     resnet.resnet50(graph)
-    tensors = read_tensors(weights)
+    tensors = load_file(weights)
     for tensor in graph.model.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(tensors[tensor.name].reshape(tensor.dims), tensor.name))
 

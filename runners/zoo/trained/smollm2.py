@@ -6,24 +6,25 @@ It gives the logits of every token, so that each position of a prompt is one pre
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 - it teaches NumPy the weights' type, bfloat16
 import numpy as np
+from safetensors.numpy import load_file
 
 from runners.zoo.graph import GraphBuilder
 from runners.zoo.kv_cache import MICROSOFT, NEW_TOKENS, SEQUENCES, KvCache
 from runners.zoo.llama_genai import quantise
 from runners.zoo.trained.inputs import SMOLLM2
-from runners.zoo.trained.safetensors import read_tensors
 
 _HEADS, _POSITIONS, _ROTARY_BASE, _EPSILON = 9, 8192, 100_000, 1e-5
 _EMBEDDING = "/model/embed_tokens"
 
 
 def trained_smollm2(graph: GraphBuilder, weights: Path) -> None:
-    _Builder(graph, read_tensors(weights), is_int4=False).build()
+    _Builder(graph, load_file(weights), is_int4=False).build()
 
 
 def trained_smollm2_int4(graph: GraphBuilder, weights: Path) -> None:
-    _Builder(graph, read_tensors(weights), is_int4=True).build()
+    _Builder(graph, load_file(weights), is_int4=True).build()
 
 
 @dataclass(frozen=True)
