@@ -156,8 +156,15 @@ def _round_before(cast: ir.Node, dtype: ir.DataType) -> None:
 
 def _widen_tensor(tensor: ir.TensorProtocol) -> ir.LazyTensor:
     """Lazy, so that saving holds one widened weight at a time."""
+
+    def widened() -> ir.Tensor:
+        values = tensor.numpy().astype(np.float32)
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor.release()  # or its mapped pages would count towards the worker's memory limit
+        return ir.Tensor(values)
+
     return ir.LazyTensor(
-        lambda: ir.Tensor(tensor.numpy().astype(np.float32)),
+        widened,
         dtype=ir.DataType.FLOAT,
         shape=ir.Shape(tensor.shape.numpy()),
         name=tensor.name,
