@@ -8,16 +8,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from runners.host.caches import cache_root
 from runners.models.calibration import FIRST_SEED, SAMPLES
-from runners.zoo import ZooRow
+from runners.zoo import SUITES, ZooRow
 
 Step = Callable[[], Sequence[np.ndarray]]  # runs the row's batch, and gives the outputs in the model's order
 ERRORS_ONLY = 3
 LONG_SECONDS = 2  # of a step whose first call is hardly slower than its later ones
+
+
+def has_cache(row: ZooRow) -> bool:
+    return row.name in SUITES["llm"]
 
 
 def inputs_of(row: ZooRow, dtype: str | None = None) -> dict[str, np.ndarray]:
@@ -31,9 +36,24 @@ def files_of(row: ZooRow, scratch: Path) -> dict[str, Path]:
     from runners.models.reference import _prepare
 
     model = row.model(cache_root() / "zoo")
+    if has_cache(row):  # as onnxruntime-genai's builder writes it for a CPU
+        wide = _prepare(model, (), scratch)
+        return {"int4": _with_int8_activations(wide)} if row.name.endswith("_int4") else {"fp32": wide}
     if row.recipe.dtype == "float16":
         return {"fp32": _prepare(model, (), scratch), "fp16": model}
     return {"fp32": model} | ({"int8": _quantised(row, model, scratch)} if row.precision == "int8" else {})
+
+
+def _with_int8_activations(path: Path) -> Path:
+    """Let each MatMulNBits round its input to int8, which is onnxruntime's fastest way."""
+    import onnx
+
+    model, result = onnx.load(path, load_external_data=False), path.with_name("int4.onnx")
+    for node in model.graph.node:
+        if node.op_type == "MatMulNBits":
+            node.attribute.append(onnx.helper.make_attribute("accuracy_level", 4))
+    onnx.save(model, result)
+    return result
 
 
 def _quantised(row: ZooRow, model: Path, scratch: Path) -> Path:
@@ -62,7 +82,28 @@ def onnxruntime_step(row: ZooRow, model: Path, precision: str, threads: int) -> 
     options.intra_op_num_threads, options.log_severity_level = threads, ERRORS_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return partial(session.run, None, inputs_of(row, None if precision == "fp16" else "float32"))
+    inputs = inputs_of(row, None if precision == "fp16" else "float32")
+    return _step_in_place(session, inputs) if has_cache(row) else partial(session.run, None, inputs)
+
+
+def _step_in_place(session: Any, inputs: dict[str, np.ndarray]) -> Step:
+    """Give each present the buffer of its past, as onnxruntime-genai does, so that a step does not copy the cache."""
+    from onnxruntime import OrtValue
+
+    binding, values = session.io_binding(), {name: OrtValue.ortvalue_from_numpy(x) for name, x in inputs.items()}
+    logits = np.empty((len(inputs["input_ids"]), *session.get_outputs()[0].shape[1:]), np.float32)
+    presents = {name.replace("past_key_values", "present"): name for name in inputs if name.startswith("past")}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_ortvalue_output("logits", OrtValue.ortvalue_from_numpy(logits))
+    for present, past in presents.items():
+        binding.bind_ortvalue_output(present, values[past])
+
+    def step() -> list[np.ndarray]:
+        session.run_with_iobinding(binding)
+        return [logits, *(inputs[past] for past in presents.values())]
+
+    return step
 
 
 def fastest_onnxruntime(row: ZooRow, files: dict[str, Path], threads: int) -> tuple[str, Step]:

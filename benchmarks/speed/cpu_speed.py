@@ -3,7 +3,8 @@
     python -m benchmarks.speed.cpu_speed [ROW]...
 
 Each row has a process of its own, in which the runtimes take turns. All take and return NumPy arrays, so ours pays for
-its copies too. OpenVINO is left out unless it is installed: pip install --no-deps openvino
+its copies too. A row with a KV cache is the exception: its cache stays in place, as in generation, its rate is in
+tokens, and its only peer is onnxruntime. OpenVINO is left out unless it is installed: pip install --no-deps openvino
 """
 
 import argparse
@@ -16,13 +17,23 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed.cpu_peers import Step, fastest_onnxruntime, files_of, inputs_of, openvino_step, warm_seconds
+from benchmarks.speed.cpu_peers import (
+    Step,
+    fastest_onnxruntime,
+    files_of,
+    has_cache,
+    inputs_of,
+    openvino_step,
+    warm_seconds,
+)
 from benchmarks.speed.interleaved_timing import rate, table_row, time_interleaved
 from runners.host.caches import cache_root
+from runners.models.accuracy import default_tolerance
 from runners.zoo import ROWS, SUITES, ZooRow
 from tests.support.programs import compile_row
 
@@ -45,7 +56,7 @@ class Measured:
 def measure(name: str, threads: int) -> Measured:
     row = ROWS[name]
     program, inputs = compile_row(row, row.model(cache_root() / "zoo"), threads=threads), inputs_of(row)
-    ours, times = partial(program.run, inputs), {}
+    ours, times = program.bind(inputs) if has_cache(row) else partial(program.run, inputs), {}
     once = warm_seconds(ours)
     against = partial(_time_runtimes, row, ours, [*program.outputs().values()], once, threads)
     with tempfile.TemporaryDirectory(prefix="pacebot-speed-") as scratch:
@@ -56,7 +67,7 @@ def measure(name: str, threads: int) -> Measured:
         if row.recipe.is_large:  # three copies of its weights may not fit in memory
             times |= against(peers)
             peers.clear()
-        if find_spec("openvino"):
+        if find_spec("openvino") and not has_cache(row):
             peers["OpenVINO"] = openvino_step(row, files["fp32"], threads)
         return Measured(precision, times | (against(peers) if peers else {}))
 
@@ -70,10 +81,12 @@ def _time_runtimes(
     peers: dict[str, Step],
 ) -> dict[str, Times]:
     """`once` is about how long a call takes."""
+    # The peer of an int4 row rounds its activations to int8.
+    limit = default_tolerance("int8", "cpu") if row.name.endswith("_int4") else MARGIN * row.tolerance("cpu")
     for peer, step in peers.items():
         for mine, theirs in zip(outputs, step(), strict=True):
             wide = np.asarray(theirs, np.float64)
-            if not np.linalg.norm(mine - wide) < MARGIN * row.tolerance("cpu") * np.linalg.norm(wide):
+            if not np.linalg.norm(mine - wide) < limit * np.linalg.norm(wide):
                 raise ValueError(f"{row.name}: the outputs of {peer} differ from ours")
     calls, warm_ups = max(1, round(BURST_SECONDS / once)), int(once < 10 * BURST_SECONDS)
     rounds = min(max(round(ROW_SECONDS / (once * (calls + warm_ups))), FEWEST_ROUNDS), MOST_ROUNDS)
@@ -107,6 +120,9 @@ def main() -> None:
             line, ratios["onnxruntime"][name] = table_row(name, batch, *found.times["onnxruntime"])
             cells = [found.precision]
             for peer in peers[1:]:
+                if peer not in found.times:
+                    cells += ["-", "-"]
+                    continue
                 ratios[peer][name] = table_row(name, batch, *found.times[peer])[1]
                 cells += [rate(batch, found.times[peer][1]), f"{ratios[peer][name]:.2f}"]
             work = gigaflops(ROWS[name]) * batch / statistics.median(found.times["onnxruntime"][0])
@@ -119,7 +135,7 @@ def main() -> None:
     print(f"| {' | '.join(headings)} |\n|:--|{'--:|' * (len(headings) - 1)}")
     for line, work in lines:
         print(f"{line} {work / peak:.0%} |")
-    for peer, by_row in ratios.items():
+    for peer, by_row in filter(itemgetter(1), ratios.items()):
         mean, lowest = statistics.geometric_mean(by_row.values()), min(by_row, key=by_row.__getitem__)
         print(f"\nAgainst {peer}: a geometric mean of {mean:.2f}. The lowest is `{lowest}`, at {by_row[lowest]:.2f}.")
 
