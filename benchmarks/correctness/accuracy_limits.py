@@ -18,6 +18,7 @@ from runners.models.accuracy import check_accuracy, input_sets_needed
 from runners.models.reference import reference_outputs
 from runners.zoo import ROWS, ZooRow
 from runners.zoo.fault_injection import with_corrupted_layer
+from runners.zoo.feeds import Prompt
 from tests.support.zoo_accuracy import compiler_error
 
 DEPTHS = (0.0, 0.5, 0.95)
@@ -26,8 +27,9 @@ FAULT_SETS = 8  # faults are far over the limit, so a rough figure will do: at m
 
 def fault_errors(row: ZooRow, model: Path) -> list[float]:
     """What the reference itself gives for the wrong input, and with the mildest of some corrupted layers."""
-    sets = min(FAULT_SETS, input_sets_needed(reference_outputs(model, [row.inputs(1, seed=0)])[0]))
-    feeds = [row.inputs(1, seed) for seed in range(sets + 1)]
+    batch = row.cpu_batch if isinstance(row.recipe.feeds[0], Prompt) else 1  # a prompt's batch is its length
+    sets = min(FAULT_SETS, input_sets_needed(reference_outputs(model, [row.inputs(batch, seed=0)])[0]))
+    feeds = [row.inputs(batch, seed) for seed in range(sets + 1)]
     outputs = reference_outputs(model, feeds)
     errors = [check_accuracy(outputs[1:], outputs[:-1], limit=0).error]
     for depth in DEPTHS:

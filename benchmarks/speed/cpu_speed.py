@@ -56,7 +56,8 @@ class Measured:
 def measure(name: str, threads: int) -> Measured:
     row = ROWS[name]
     program, inputs = compile_row(row, row.model(cache_root() / "zoo"), threads=threads), inputs_of(row)
-    ours, times = program.bind(inputs) if has_cache(row) else partial(program.run, inputs), {}
+    ours = program.bind(inputs) if has_cache(row) else partial(program.run, inputs)
+    times: dict[str, Times] = {}
     once = warm_seconds(ours)
     against = partial(_time_runtimes, row, ours, [*program.outputs().values()], once, threads)
     with tempfile.TemporaryDirectory(prefix="pacebot-speed-") as scratch:

@@ -40,7 +40,7 @@ ESTIMATED_SECONDS = {
     "whisper-tiny-encoder": 33,
     "whisper-tiny-decoder": 42,
     "bert_base_cased_bf16": 48,
-    # These are guesses, from `tinyllama` and the sizes of their files and caches.
+    # These are rough: they add up the times to build, compile and run the reference, on a busy machine.
     "llama-1b-prefill_fp16": 220,
     "llama-1b-prefill_int4": 180,
     "llama-1b-decode-512_fp16": 110,
