@@ -16,7 +16,16 @@ from runners.zoo import ROWS, feeds
 
 Json = dict[str, Any]
 # The modules beside this one that make the files.
-_MAKERS = ("accuracy", "calibration", "decoder_inputs", "given_inputs", "inputs", "model_worker", "reference")
+_MAKERS = (
+    "accuracy",
+    "calibration",
+    "decoder_inputs",
+    "given_inputs",
+    "inputs",
+    "model_worker",
+    "real_past",
+    "reference",
+)
 
 
 def feed_files(model: Json, with_reference: bool, sets: int) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """Generates seeded inputs for a user's own model."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx_ir as ir
 from runners.models.decoder_inputs import with_consistent_steps
 from runners.models.dimensions import axes
 from runners.models.onnx_file import graph_inputs, load_model
+from runners.models.real_past import real_pasts
 
 _UNKNOWN_INTEGER_BOUND = 2  # 0 and 1 are the likeliest to be valid as a class, a flag or a segment
 _RECURRENCES = ("GRU", "LSTM", "RNN")  # whose fifth input is lengths. Runtimes disagree about a length of 0
@@ -34,6 +36,8 @@ def generate_inputs(model: Path, shapes: Mapping[str, Sequence[int]], seed: int)
     """One input set. Floats are standard normal, masks are ones, and indices stay within the tables they index."""
     random, inputs = np.random.default_rng(seed), graph_inputs(load_model(model))
     arrays = {name: _generate(value, tuple(shapes[name]), random) for name, value in inputs.items()}
+    sizes = {name: array.shape for name, array in arrays.items()}
+    arrays |= real_pasts(model, inputs, sizes, partial(_generate, random=random), random)
     return with_consistent_steps(inputs, arrays)
 
 
