@@ -33,22 +33,34 @@ def check_model_change(row: RowState) -> None:
         return
     with row.step("comparing the outputs of the two model files"):
         try:
-            precision = _record_moved_outputs(row.sides[BASE], head, row.folder / "moved.npz")
-            row.plan = row.plan.with_file_precision(precision, row.context.options.target)
+            _record_moved_outputs(row, row.sides[BASE], head)
         except _NotComparable as cause:
             head.record(not_compared=row.context.workspace.shorten_paths(str(cause)))
 
 
-def _record_moved_outputs(base: SideState, head: SideState, scratch: Path) -> str:
-    """Return the precision of the head's file, which sets the default limit on those outputs."""
+def _record_moved_outputs(row: RowState, base: SideState, head: SideState) -> None:
+    """Also set the default limit on those outputs, which follows the precision of the head's file."""
     assert base.model
     assert head.model
     with model_worker() as models:
         old, new = _as_onnx(models, base.model), _as_onnx(models, head.model)
-        moved = _moved_outputs(models, old, new, base.outputs, scratch)
+        moved = _moved_outputs(models, old, new, base.outputs, row.folder / "moved.npz")
+    target = row.context.options.target
+    row.plan = row.plan.with_file_precision(new.precision, target)
+    if new.required_precision and new.required_precision != new.precision:
+        limit = row.plan.with_file_precision(new.required_precision, target).gate.tolerance
+        moved = tuple(_within(limit, output) for output in moved)
     check = head.outcome.check or Check(Reference.BASE.value)
     head.record(check=replace(check, outputs=check.outputs + moved))
-    return new.precision
+
+
+def _within(limit: float | None, output: OutputError) -> OutputError:
+    """Hold a move to a limit without the room that `accuracy_level` gives a subject, since the reference needs none."""
+    if limit is None or output.problem or output.error <= limit:
+        return output
+    return replace(
+        output, problem=f"moved by {output.error:.2g} when the model file changed, over the limit of {limit:g}"
+    )
 
 
 def _as_onnx(models: ModelWorker, model: Model) -> Model:

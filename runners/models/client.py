@@ -39,6 +39,7 @@ class Model:
     size: int
     input_shapes: dict[str, tuple[int, ...]]
     precision: str = "fp32"  # that the file is stored in
+    required_precision: str | None = None  # the same, for a runtime that declines the rounding of `accuracy_level`
 
     @property
     def counted_sets(self) -> int | None:
@@ -85,7 +86,15 @@ class ModelWorker:
             return Model(source, path, row.definition, size, row.input_shapes(source.batch), row.recipe.precision)
         found = self._worker.call("inspect", source=vars(source))
         shapes = {name: tuple(shape) for name, shape in found["input_shapes"].items()}
-        return Model(source, Path(found["path"]), found["digest"], found["size"], shapes, found["precision"])
+        return Model(
+            source,
+            Path(found["path"]),
+            found["digest"],
+            found["size"],
+            shapes,
+            found["precision"],
+            found["required_precision"],
+        )
 
     def _build(self, row: ZooRow) -> Path:
         for file in row.recipe.files:  # in this process, so that a missing network is the machine's fault

@@ -44,14 +44,22 @@ class ModelServer:
             except OpenDimensions as unset:  # a reply names its error's type, and callers remove only this one
                 raise ValueError(str(unset)) from None
             files, precision = [path, *external_data(path, model)], stored_precision(model)
+            required = stored_precision(model, with_accuracy_levels=False)
         else:
             refuse_lfs_pointer(path)
             if source["dims"]:
                 raise ValueError(f"`dims` needs an ONNX file, which {path} is not. Use `input_shapes`.")
-            shapes, files, precision = _given_shapes(source, None)[0], [path], "fp32"
+            shapes, files, precision, required = _given_shapes(source, None)[0], [path], "fp32", "fp32"
         size = sum(file.stat().st_size for file in files)
         digest = _sha256(*files)
-        return {"path": str(path), "digest": digest, "size": size, "input_shapes": shapes, "precision": precision}
+        return {
+            "path": str(path),
+            "digest": digest,
+            "size": size,
+            "input_shapes": shapes,
+            "precision": precision,
+            "required_precision": required,
+        }
 
     def feeds(self, model: Json, with_reference: bool, sets: int) -> str | None:
         """Write the files, unless a concurrent caller does. Return why the reference could not be made, if so."""

@@ -45,14 +45,14 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
         yield from function.subgraphs()
 
 
-def stored_precision(model: ir.Model) -> str:
-    """Returns the lowest precision in which the file itself computes."""
+def stored_precision(model: ir.Model, with_accuracy_levels: bool = True) -> str:
+    """Returns the lowest precision in which the file itself computes, or lets a runtime compute."""
     nodes = [node for graph in graphs(model) for node in graph]
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
     casts = [node.attributes["to"].value for node in nodes if node.op_type == "Cast" and "to" in node.attributes]
     # One rounding stays within fp32's limit, but each further one magnifies the differences before it.
     types |= {to for to in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if casts.count(to) > 1}
-    permitted = set(map(permitted_precision, nodes))
+    permitted = set(map(permitted_precision, nodes)) if with_accuracy_levels else set()
     if "int8" in permitted or any(node.op_type in _QUANTISERS for node in nodes):
         return "int8"
     if "bf16" in permitted or ir.DataType.BFLOAT16 in types:

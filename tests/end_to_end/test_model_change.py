@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 
@@ -55,3 +56,26 @@ def test_a_commands_model_is_compared_too_unless_it_is_not_onnx(project):
     assert (result.rows[0].accuracy, result.rows[0].accuracy_error) == ("failed", pytest.approx(0.5, rel=1e-4))
     assert "could not be compared with the base's" in markdown.single_result_comment(result)
     assert "not an ONNX file" in result.rows[1].head.not_compared
+
+
+def test_an_accuracy_level_does_not_hide_a_change_of_int4_scales(project):
+    def save(name, scale):
+        model = onnx.parser.parse_model(
+            '<ir_version: 9, opset_import: ["": 21, "com.microsoft": 1]> g (float[4, 64] x) => (float[4, 64] y) '
+            "{ y = com.microsoft.MatMulNBits<K=64, N=64, bits=4, block_size=32, accuracy_level=4>(x, w, s) }"
+        )
+        levels = np.random.default_rng(0).integers(256, size=(64, 2, 16), dtype=np.uint8)
+        scales = np.full((64, 2), scale, np.float32)
+        model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (levels, scales), "ws"))
+        onnx.save(model, project.root / f"{name}.onnx")
+
+    settings = "[subject]\nadapter = 'onnxruntime'\n"
+    for name, keys in {"wrong": "", "saved": "", "allowed": "tolerance = 0.1"}.items():
+        save(name, 1)
+        settings += rows(name, keys=f"model = '{name}.onnx'\n{keys}")
+    project.commit({"pacebot.toml": settings})
+    for name, scale in {"wrong": 1.05, "saved": 1 + 1e-6, "allowed": 1.05}.items():
+        save(name, scale)
+    result = project.compare(pairs=0)
+    assert [row.accuracy for row in result.rows] == ["failed", "passed", "passed"]
+    assert "moved by 0.05" in markdown.single_result_comment(result)

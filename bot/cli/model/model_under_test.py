@@ -47,7 +47,8 @@ class ModelUnderTest:
 
     @property
     def limit(self) -> float:
-        return tolerance(self.definition, self.definition, self.overrides.options.target, self.model.precision)
+        precision = self.model.required_precision or self.model.precision  # the compiler ignores `accuracy_level`
+        return tolerance(self.definition, self.definition, self.overrides.options.target, precision)
 
     def refuse_to_overwrite(self, *outputs: Path) -> None:
         sources = [self.model.path, *external_data(self.model.path), *filter(None, [self.model.source.inputs])]
