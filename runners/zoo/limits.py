@@ -42,19 +42,17 @@ LIMITS: dict[str, tuple[float, float]] = {
     "whisper-tiny-encoder": (3e-6, 1.5e-3),  # 1.0e-6, 5.7e-4, 0.083, 1.1
     "whisper-tiny-decoder": (4e-6, 2.5e-3),  # 1.2e-6, 8.0e-4, 0.043, 1.2
     "bert_base_cased_bf16": (1.5e-2, 2.5e-2),  # 5.0e-3, 1.4e-2, 0.054, 1.1
-    # No GPU has run these. Llama has the GPU limit of `bert_large_fp16`: with every node's result rounded to fp16, the
-    # reference errs by 1.7e-3 to 1.9e-3 on the int4 file. Whisper has that of its uncached decoder.
-    # A lone figure is the error on a Zen 4.
-    "llama-1b-prefill_fp16": (1.5e-3, 7e-3),  # 4.2e-4
-    "llama-1b-prefill_int4": (1.5e-3, 7e-3),  # 4.2e-4
-    "llama-1b-decode-512_fp16": (9e-4, 7e-3),  # 2.7e-4
-    "llama-1b-decode-512_int4": (9e-4, 7e-3),  # 2.8e-4, none, 0.032, 1.4
-    "llama-1b-decode-2048_fp16": (8e-4, 7e-3),  # 2.5e-4
-    "llama-1b-decode-2048_int4": (8e-4, 7e-3),  # 2.4e-4, none, 0.024, 1.4
-    "llama-1b-decode-batch32_fp16": (1e-3, 7e-3),  # 3.1e-4
-    "llama-1b-decode-batch32_int4": (1e-3, 7e-3),  # 3.1e-4, none, 0.048, 1.4
-    "whisper-tiny-decoder-cached": (3e-6, 2.5e-3),  # 8.4e-7, none, 0.013, 1.4
-    # No GPU has run these either. They have the default for fp32 there.
+    # The CPU's errors below are a Zen 3's.
+    "llama-1b-prefill_fp16": (1.5e-3, 7e-3),  # 4.2e-4, 1.9e-3
+    "llama-1b-prefill_int4": (1.5e-3, 7e-3),  # 4.2e-4, 2.0e-3
+    "llama-1b-decode-512_fp16": (9e-4, 7e-3),  # 2.7e-4, 1.7e-3
+    "llama-1b-decode-512_int4": (9e-4, 7e-3),  # 2.8e-4, 1.6e-3, 0.032, 1.4
+    "llama-1b-decode-2048_fp16": (8e-4, 7e-3),  # 2.5e-4, 1.6e-3
+    "llama-1b-decode-2048_int4": (8e-4, 7e-3),  # 2.4e-4, 1.7e-3, 0.024, 1.4
+    "llama-1b-decode-batch32_fp16": (1e-3, 7e-3),  # 3.1e-4, 1.7e-3
+    "llama-1b-decode-batch32_int4": (1e-3, 7e-3),  # 3.1e-4, 1.8e-3, 0.048, 1.4
+    "whisper-tiny-decoder-cached": (3e-6, 2.5e-3),  # 8.4e-7, 2.4e-4, 0.013, 1.4
+    # No GPU has run these. They have the default for fp32 there.
     "trained-minilm": (3e-6, 1e-2),  # 9.7e-7, none, 0.055, 1.1
     "trained-resnet50": (2e-6, 1e-2),  # 4.3e-7, none, 0.052, 0.17
     "trained-whisper-tiny": (4e-6, 1e-2),  # 1.3e-6, none, 0.074, 0.63
