@@ -1,11 +1,12 @@
 """Confirms the replayed error rates with whole runs of `pacebot compare`.
 
-    python -m benchmarks.error_rates.live PART
+    python -m benchmarks.error_rates.live PART [--busy] [--runs N]
 
-no-ops     30 runs of three rows, the last 10 beside a busy neighbour; every other edit is inside a kernel's file
-slowdowns  19 runs of one row of a 34-row plan that lost 5% or 10%, and one in which all 34 lost 2%,
-           after two no-ops on the plan's small rows
-busy       6 runs of one row of that plan that lost 5%, beside a busy neighbour
+no-ops     20 runs of three rows, all timed; every other edit is inside a kernel's file
+5%, 10%    13 or 6 runs, each of one row of a 34-row plan that lost that much
+2%         one run in which all 34 lost 2%, after two no-ops on the plan's small rows
+
+`--busy` starts a busy neighbour on every core, and gives each no-op a budget of 100 s.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from benchmarks.support.counts import format_count
@@ -22,7 +24,7 @@ from benchmarks.support.workloads import KINDS, SMALL_MODELS, TABLE_ROWS, Worklo
 from tests.support.clone import Clone, Run, scratch_clone
 from tests.support.planted_changes import BERT, MOBILENET, RESNET, no_op
 
-QUIET_RUNS, BUSY_RUNS = 20, 10
+USUAL_RUNS = {"no-ops": 20, "5%": 2 * len(KINDS) + 1, "10%": len(KINDS), "2%": 1}
 BUSY_BUDGET = "100s"
 # On every core, bursts of arithmetic and of copying through memory, and rests, each up to a second long.
 NEIGHBOUR = """
@@ -67,58 +69,61 @@ def tally(title: str, runs: list[Run]) -> None:
     )
 
 
-def no_ops(clone: Clone, keep: Path) -> None:
-    runs, rows = [], [f"--row={name}" for name in (RESNET, MOBILENET, BERT)]
-    for number in range(QUIET_RUNS + BUSY_RUNS):
-        busy, edit = number >= QUIET_RUNS, no_op(number)
+def no_ops(clone: Clone, keep: Path, count: int, busy: bool) -> None:
+    runs, flags = [], [f"--row={name}" for name in (RESNET, MOBILENET, BERT)] + ["--budget", BUSY_BUDGET] * busy
+    for number in range(count):
+        edit, name = no_op(number), f"{'busy' if busy else 0}-quick-{number}.json"
         with busy_neighbour() if busy else nullcontext():
-            budget = ["--budget", BUSY_BUDGET] if busy else []
-            name = f"{'busy' if busy else 0}-quick-{number}.json"
-            run = clone.compare(clone.start, clone.commit(edit), *rows, *budget, keep=keep / name)
-        runs.append(show(f"{number + 1} {edit.path}{', busy' * busy}", run))
-    tally("Quiet, README edits", runs[:QUIET_RUNS:2])
-    tally("Quiet, kernel edits", runs[1:QUIET_RUNS:2])
-    tally("Busy", runs[QUIET_RUNS:])
-    tally("All", runs)
+            run = clone.compare(clone.start, clone.commit(edit), *flags, keep=keep / name)
+        runs.append(show(f"{number + 1} {edit.path}", run))
+    for title, some in {"README edits": runs[::2], "Kernel edits": runs[1::2], "All": runs}.items():
+        if some:
+            tally(title, some)
 
 
-def slowdowns(clone: Clone, keep: Path) -> None:
-    workloads, table, kinds = Workloads(clone), full_table(), len(KINDS)
-    base = workloads.commit(table, 0)
+def one_row_slowed(clone: Clone, keep: Path, count: int, busy: bool, percent: int) -> None:
+    workloads, table, caught = Workloads(clone), full_table(), 0
+    base, head = workloads.commit(table, 0), workloads.commit(table, percent / 100)
+    for number, name in enumerate(list(table)[:count], 1):
+        with busy_neighbour() if busy else nullcontext():
+            file = keep / f"{'busy-' * busy}{percent}-{name}.json"
+            run = clone.compare(base, head, "--shard", f"{number}/{TABLE_ROWS}", keep=file)
+        caught += show(f"{percent}% on {name}", run).result["rows"][0]["speed"] == "slower"
+    print(f"{percent}% caught: {format_count(caught, min(count, TABLE_ROWS))}")
+
+
+def all_rows_slowed(clone: Clone, keep: Path, count: int, busy: bool) -> None:
+    workloads, table, prefix = Workloads(clone), full_table(), "busy-" * busy
+    base, head = workloads.commit(table, 0), workloads.commit(table, 0.02)
     small = [f"--row={kind}-*" for kind in SMALL_MODELS]
-    for number in range(2):
-        show("0% on the small rows", clone.compare(base, base, *small, keep=keep / f"0-small-{number}.json"))
-    for percent, count in {5: 2 * kinds + 1, 10: kinds}.items():
-        head, caught = workloads.commit(table, percent / 100), 0
-        for number, name in enumerate(list(table)[:count], 1):
-            run = clone.compare(base, head, "--shard", f"{number}/{TABLE_ROWS}", keep=keep / f"{percent}-{name}.json")
-            caught += show(f"{percent}% on {name}", run).result["rows"][0]["speed"] == "slower"
-        print(f"{percent}% caught: {format_count(caught, count)}")
-    # The mean needs only the first look. Rows so near the threshold would then take many more.
-    run = clone.compare(base, workloads.commit(table, 0.02), "--budget", "11m", keep=keep / "2-all.json")
-    print(show("2% on all", run).result["geometric_mean"])
-
-
-def busy_slowdowns(clone: Clone, keep: Path) -> None:
-    workloads, table = Workloads(clone), full_table()
-    base, head, caught = workloads.commit(table, 0), workloads.commit(table, 0.05), 0
-    for number, name in enumerate(list(table)[: len(KINDS)], 1):
-        with busy_neighbour():
-            run = clone.compare(base, head, "--shard", f"{number}/{TABLE_ROWS}", keep=keep / f"busy-5-{name}.json")
-        caught += show(f"5% on {name}, busy", run).result["rows"][0]["speed"] == "slower"
-    print(f"5% caught: {format_count(caught, len(KINDS))}")
+    with busy_neighbour() if busy else nullcontext():
+        for number in range(2):
+            run = clone.compare(base, base, *small, keep=keep / f"{prefix}0-small-{number}.json")
+            show("0% on the small rows", run)
+        for number in range(count):
+            # The mean needs only the first look. Rows so near the threshold would then take many more.
+            run = clone.compare(base, head, "--budget", "11m", keep=keep / f"{prefix}2-all-{number}.json")
+            print(show("2% on all", run).result["geometric_mean"])
 
 
 def main() -> None:
-    parts = {"no-ops": no_ops, "slowdowns": slowdowns, "busy": busy_slowdowns}
+    parts = {
+        "no-ops": no_ops,
+        "5%": partial(one_row_slowed, percent=5),
+        "10%": partial(one_row_slowed, percent=10),
+        "2%": all_rows_slowed,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", choices=parts, metavar="PART")
+    parser.add_argument("--busy", action="store_true")
+    parser.add_argument("--runs", type=int, metavar="N")
     parser.add_argument(
         "--keep", type=Path, metavar="DIR", help="leave the results here, for benchmarks.error_rates.samples"
     )
-    arguments = parser.parse_args()
+    options = parser.parse_args()
     with scratch_clone() as clone, tempfile.TemporaryDirectory() as discarded:
-        parts[arguments.part](clone, arguments.keep or Path(discarded))
+        count = options.runs or USUAL_RUNS[options.part]
+        parts[options.part](clone, options.keep or Path(discarded), count, options.busy)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python -m benchmarks.error_rates.samples DIR
 
-DIR is what live.py kept of `no-ops` and `slowdowns`. Each line of samples.jsonl is one pair as Pacebot timed it,
+DIR is what live.py kept of all its parts. Each line of samples.jsonl is one pair as Pacebot timed it,
 with the kind of row and the percentage of real extra work on the head.
 """
 
