@@ -116,7 +116,7 @@ def test_a_gpus_weights_are_the_same_as_a_cpus_and_are_refused_if_any_part_is_da
     monkeypatch.setattr("compiler.runtime.weights.THREAD_BYTES", 256)
     factor_of(scaled(tmp_path, 2))
     (program,), (entry,) = folder.glob("program-*"), folder.glob("weights-*")
-    executable, sound = pickle.loads(Cache().read(program.name)), entry.read_bytes()
+    (executable,), sound = pickle.loads(Cache().read(program.name)), entry.read_bytes()
 
     def read(target):
         weights = read_weights(executable, Cache(), Target(target, "", "fp32"))

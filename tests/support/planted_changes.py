@@ -31,7 +31,7 @@ class Slowdown:
 
 
 def _no_epilogue(condition: str) -> Edit:
-    return Edit("compiler/passes/fuse_epilogues.py", "if not reader.op.axes", f"if not ({condition} or reader.op.axes)")
+    return Edit("compiler/passes/fuse_epilogues.py", "if is_storable and", f"if is_storable and not ({condition}) and")
 
 
 def _one_row_tile(path: str, rows: str, condition: str) -> Edit:

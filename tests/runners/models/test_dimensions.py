@@ -162,6 +162,7 @@ def test_the_suggested_flags_run_as_they_are(project):
     assert "PASSED" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_init_writes_the_open_dimensions_into_the_rows(project):
     decoder(project.root)
     save(project.root / "image.onnx", "float[N, 3, height, ?] x, float[N, width] z")
