@@ -37,6 +37,7 @@ from tests.support.clone import ROOT, Clone, Edit, make_clone
 
 RELEASE = "311eb1e"
 RECURRENCES = "compiler/importer/operators/recurrences.py"
+UNPROVEN = "[subject]\nskip_unchanged = false\n"
 CACHED_PACKAGES = ("llvmlite", "ml_dtypes", "numba", "numpy", "onnx", "onnx-ir", "onnxruntime")  # in the caches' keys
 # The release times every row whatever the edit, and installs the same for every job, so one run serves two cases.
 SAME_FOR_RELEASE = {"every-row": "readme", "unproven": "readme", "setup-report": "setup-measure"}
@@ -56,6 +57,10 @@ class Version:
     folder: Path
     target: str
     rows: Sequence[str]  # zoo rows in place of the suite
+
+    @property
+    def is_release(self) -> bool:
+        return self.source != ROOT
 
     @cached_property
     def clone(self) -> Clone:
@@ -84,7 +89,8 @@ class Version:
         if not stamp.exists() or stamp.read_text() != code:
             print(f"Warming {self.folder / 'cache'}; the log is {self.clone.log}", flush=True)
             settings = self.clone.git("show", f"{self.clone.start}:pacebot.toml") if self.rows else ""
-            wide = self.clone.commit(Edit("pacebot.toml", settings, f'threshold = "50%"\n{settings}'))
+            unproven = "" if self.is_release else UNPROVEN  # so that every reference is made
+            wide = self.clone.commit(Edit("pacebot.toml", settings, f'threshold = "50%"\n{settings}\n{unproven}'))
             self.compare(wide, wide, self.folder / "cache", "--row", "*")
             stamp.write_text(code)
 
@@ -94,7 +100,7 @@ class Version:
 
     def unproven(self) -> Timing:
         self.warm()
-        base = self.clone.commit(Edit("pacebot.toml", "", "[subject]\nskip_unchanged = false\n"))
+        base = self.clone.commit(Edit("pacebot.toml", "", UNPROVEN))
         return self.compare(base, self.clone.commit(readme_edit(), on=base), self.folder / "cache")
 
     def cold_edit(self, edit: Edit) -> Timing:
@@ -129,7 +135,7 @@ class Version:
         """Include the first start, which compiles whatever bytecode the install left out."""
         with self.fresh_clone(PACEBOT_INPUT_STEP=step, PACEBOT_INPUT_TARGET=self.target) as run:
             started = time.monotonic()
-            if (self.source / "locks").is_dir():  # the release has no such phase, and installs when it first starts
+            if not self.is_release:  # which has no such phase, and installs when it first starts
                 run("action", "install")
             run("action", "--help")
             return Timing(time.monotonic() - started, "installed and started")
