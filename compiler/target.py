@@ -55,9 +55,14 @@ class Target:
         return 32 if self.has("avx512f") or self.has("neon") else 16
 
     @property
+    def has_vnni(self) -> bool:
+        """Whether an x86 CPU multiplies uint8 by int8 in its widest vectors."""
+        return self.has("avx512vnni") and self.has("avx512bw") if self.has("avx512f") else self.has("avxvnni")
+
+    @property
     def has_int8_matmul(self) -> bool:
-        """Whether there is a kernel that multiplies uint8 by int8: Hopper's tensor cores, or AVX-512 VNNI."""
-        return (self.arch == "sm_90a" and self.matrix_instructions) or (self.has("avx512vnni") and self.has("avx512bw"))
+        """Whether uint8 times int8 is faster than int16: on Hopper's tensor cores, with VNNI, or with Arm's `sdot`."""
+        return (self.arch == "sm_90a" and self.matrix_instructions) or self.has_vnni or self.has("dotprod")
 
     def fuses_attention(self, dtype: np.dtype, depth: int) -> bool:
         """Whether there is an attention kernel for heads of this floating-point type and size."""

@@ -4,9 +4,9 @@ The tile's `height` x `vectors` accumulators fill the vector registers, except f
 broadcast element of the left. The right operand is read in panels as wide as the tile. A constant one is packed, so
 that each panel is contiguous.
 
-For operands narrower than float32, one x86 instruction (pmaddwd, VNNI's vpdpbusd, or vdpbf16ps) multiplies as many
-steps of depth as fill 32 bits. Packing puts those steps side by side and pads the depth with zeros, so whatever
-integers lie past the end of the left operand add nothing.
+For operands narrower than float32, one dot-product instruction multiplies as many steps of depth as fill 32 bits.
+Packing puts those steps side by side and pads the depth with zeros, so whatever integers lie past the end of the left
+operand add nothing.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ from compiler.codegen.language import (
     Var,
     as_index,
     builder,
-    call,
     constant,
     llvm_type,
     loop,
@@ -34,6 +33,8 @@ from compiler.codegen.language import (
     when,
 )
 from compiler.codegen.memory import Pointer, Span
+from compiler.cpu.dot_products import DotProducts, dot_products
+from compiler.cpu.register_tiles import Heights, register_tiles
 from compiler.dtypes import BFLOAT16, FLOAT32, INT32, QUANTISED_DTYPE, UINT8
 from compiler.graph.view import View
 from compiler.target import Target
@@ -51,22 +52,22 @@ class WeightPrefetch:
 
 @dataclass(frozen=True)
 class MicroKernel:
-    heights: tuple[int, ...]  # the full height, followed by shorter ones for the last rows
+    heights: Heights
     vectors: int
     lanes: int
+    dots: DotProducts
 
     @staticmethod
     def of(rows: int, columns: int, target: Target) -> MicroKernel:
         """Chooses the widest tile that wastes less than an eighth of its work on columns past the end."""
-        needed = -(-columns // target.lanes)
-        vectors = next(each for each in range(target.registers // 8, 0, -1) if -needed % each < needed / 8)
-        heights = (1,) if rows == 1 else (6, 4, 2) if vectors > target.registers // 16 else (8, 4, 2)
-        return MicroKernel(heights, vectors, target.lanes)
+        needed, tiles = -(-columns // target.lanes), register_tiles(target)
+        vectors = next(each for each in tiles if -needed % each < needed / 8)
+        return MicroKernel((1,) if rows == 1 else tiles[vectors], vectors, target.lanes, dot_products(target))
 
     @staticmethod
     def widest(target: Target) -> int:
         """Returns the width of the widest tile."""
-        return target.registers // 8 * target.lanes
+        return max(register_tiles(target)) * target.lanes
 
     @property
     def height(self) -> int:
@@ -120,7 +121,13 @@ class MicroKernel:
             for start, totals in zip(rows, sums, strict=True):
                 x = machine().load((start + k).llvm, FLOAT32 if step == 1 else INT32, 1, None).broadcast(self.lanes)
                 for weight, total in zip(weights, totals, strict=True):
-                    total.set(_multiply_add(total.get(), x, weight, dtype))
+                    total.set(self._multiply_add(total.get(), x, weight, dtype))
+
+    def _multiply_add(self, total: Val, x: Val, weights: Val, left: np.dtype) -> Val:
+        if left == FLOAT32:
+            return x * weights + total
+        add = {QUANTISED_DTYPE: self.dots.int16, UINT8: self.dots.uint8, BFLOAT16: self.dots.bfloat16}[left]
+        return add(total, x, weights)
 
     def finish(self, epilogue: Epilogue, sums: Pointer, left: Val, count: Val) -> None:
         """Applies the epilogue to `count` sums of a row.
@@ -165,14 +172,3 @@ def _weights(start: Pointer, lanes: int, left: np.dtype) -> Val:
     if left in (UINT8, BFLOAT16):
         return machine().load(start.llvm, INT32, lanes, None)
     return start.load(Span(0, lanes * depth_step(left))).to(left)
-
-
-def _multiply_add(total: Val, x: Val, weights: Val, left: np.dtype) -> Val:
-    if left == FLOAT32:
-        return x * weights + total
-    if left == QUANTISED_DTYPE:  # the form in which LLVM recognises `pmaddwd`
-        products = x.bitcast_to(QUANTISED_DTYPE).to(INT32) * weights.to(INT32)
-        return products.part(0, total.lanes, 2) + products.part(1, total.lanes, 2) + total
-    name = "avx512.vpdpbusd" if left == UINT8 else "avx512bf16.dpbf16ps"
-    result = call(f"llvm.x86.{name}.{total.lanes * 32}", total.llvm.type, total.llvm, x.llvm, weights.llvm)
-    return Val(result, total.dtype)
