@@ -7,7 +7,6 @@ lower of its peaks in fp32 and in the row's own precision. By default, the rows 
 """
 
 import re
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -62,11 +61,8 @@ def main() -> None:
             model = row.model(cache_root() / "zoo")
             fresh(_fill_cache, row, model, arguments.threads)
             ours = fresh(_compiler_peak, row, model, arguments.threads)
-            with tempfile.TemporaryDirectory(prefix="pacebot-memory-") as scratch:
-                files = fresh(files_of, row, Path(scratch))
-                theirs = min(
-                    fresh(_onnxruntime_peak, row, file, kind, arguments.threads) for kind, file in files.items()
-                )
+            files = fresh(files_of, row)
+            theirs = min(fresh(_onnxruntime_peak, row, file, kind, arguments.threads) for kind, file in files.items())
             ratios[row.name] = ours / theirs
             sizes = " | ".join(f"{size:,.0f}" for size in (_file_bytes(row) / 1e6, ours, theirs))
             print(f"| `{row.name}` | {sizes} | {ours / theirs:.2f} |", flush=True)

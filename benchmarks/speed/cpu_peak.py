@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 from numba import njit, types
@@ -15,7 +16,7 @@ from compiler.cpu.runtime import describe
 from compiler.dtypes import FLOAT32, INT32
 
 CHAINS = 12  # independent sums: enough to hide the latency of two units, and they fit in 16 registers
-TURNS = 1_000_000
+TURNS, TRIES = 1_000_000, 30
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,13 @@ class FmaLoop:
         return sum(sum(total.get() for total in sums).split()).to(INT32)
 
 
+@cache
+def _compiled(lanes: int) -> Callable[[], object]:
+    function, parameters = numba_function(FmaLoop(lanes, Size(TURNS)), CpuMachine(), types, intrinsic)
+    return partial(njit(function), parameters.instance_class(TURNS))
+
+
 def peak_gigaflops() -> float:
     """In float32. The best of many short tries, since nothing can make one too fast."""
     lanes = describe(None, "fp32", 1, 0).lanes
-    function, parameters = numba_function(FmaLoop(lanes, Size(TURNS)), CpuMachine(), types, intrinsic)
-    spin, turns = njit(function), parameters.instance_class(TURNS)
-    return 2 * lanes * CHAINS * TURNS / min(seconds_of(lambda: spin(turns)) for _ in range(100)) / 1e9
+    return 2 * lanes * CHAINS * TURNS / min(seconds_of(_compiled(lanes)) for _ in range(TRIES)) / 1e9
