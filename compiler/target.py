@@ -45,6 +45,10 @@ class Target:
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def is_arm(self) -> bool:
+        return self.has("neon")
+
+    @property
     def lanes(self) -> int:
         """The number of float32 values in a CPU's widest vector."""
         return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
@@ -52,7 +56,7 @@ class Target:
     @property
     def registers(self) -> int:
         """The number of vector registers of a CPU."""
-        return 32 if self.has("avx512f") or self.has("neon") else 16
+        return 32 if self.has("avx512f") or self.is_arm else 16
 
     @property
     def has_vnni(self) -> bool:

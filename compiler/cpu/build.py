@@ -9,24 +9,40 @@ from compiler.codegen.numba_frontend import lower
 from compiler.cpu.machine import CpuMachine
 from compiler.target import Target
 
+ARM_MODEL = "cortex-a72"  # has only Armv8.0, like "generic", but LLVM schedules for it as an out-of-order core
+
 
 def build_object(kernel: Kernel, target: Target) -> bytes:
     """Returns an object file that exports `void kernel(int64 *arguments, int64 part, int64 parts)`."""
+    machine = target_machine(target)
+    return machine.emit_object(optimised_module(kernel, machine))
+
+
+def target_machine(target: Target) -> Any:
+    """Returns LLVM's code generator for the target's processor under this machine's operating system."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    processor, model = ("aarch64", ARM_MODEL) if target.is_arm else ("x86_64", target.arch)
+    system = llvm.get_process_triple().partition("-")[2]
+    return llvm.Target.from_triple(f"{processor}-{system}").create_target_machine(
+        cpu=model, features=target.features, opt=3, reloc="pic", codemodel="small"
+    )
+
+
+def optimised_module(kernel: Kernel, machine: Any) -> Any:
     module = _lowered(kernel)
     entry = llvm.parse_assembly(_entry(len([*arguments(kernel)])))
-    entry.triple, entry.data_layout = module.triple, module.data_layout
+    for each in (entry, module):
+        each.triple, each.data_layout = machine.triple, str(machine.target_data)
     entry.link_in(module)
     for symbol in (*entry.functions, *entry.global_variables):
         if not symbol.is_declaration and symbol.name != "kernel":
             symbol.linkage = "internal"
-    machine = llvm.Target.from_triple(entry.triple).create_target_machine(
-        cpu=target.arch, features=target.features, opt=3, reloc="pic", codemodel="small"
-    )
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(entry, passes)
-    return machine.emit_object(entry)
+    return entry
 
 
 def _lowered(kernel: Kernel) -> Any:

@@ -10,9 +10,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from compiler.codegen.language import Val, call
-from compiler.dtypes import INT8, INT16, INT32
+from compiler.codegen.language import Val, call, constant
+from compiler.dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
 from compiler.target import Target
+
+SIGN_BITS = -0x7F7F7F80  # of the four bytes of an int32
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,15 @@ class DotProducts:
     """Plain LLVM IR, which x86 turns into `pmaddwd`."""
 
     instructions: ClassVar[str] = "pmaddwd"
+    multiplies_by_lane: ClassVar[bool] = False  # whether an instruction can broadcast any lane of an operand for free
+    centres_bytes: ClassVar[bool] = False  # whether `by_lane` multiplies by x - 128 where it is given a uint8 x
+
+    def by_lane(self, total: Val, x: Val, lane: int, weights: Val, dtype: np.dtype) -> Val:
+        """Multiplies every lane of the weights by one lane of `x`, which holds numbers of this type."""
+        x = x.part(lane, 1).broadcast(total.lanes)
+        if dtype == FLOAT32:
+            return x * weights + total
+        return {INT16: self.int16, UINT8: self.uint8, BFLOAT16: self.bfloat16}[dtype](total, x, weights)
 
     def int16(self, total: Val, x: Val, y: Val) -> Val:
         """Adds two products of int16 to each lane."""
@@ -63,17 +74,39 @@ class Neon(DotProducts):
     """Armv8.0, as in a Raspberry Pi 4."""
 
     instructions = "smlal"
+    multiplies_by_lane = True
+
+    def by_lane(self, total: Val, x: Val, lane: int, weights: Val, dtype: np.dtype) -> Val:
+        if dtype != INT16:
+            return super().by_lane(total, x, lane, weights, dtype)
+        for half in (0, 1):
+            factor = x.bitcast_to(INT16).part(2 * lane + half, 1).broadcast(total.lanes)
+            total = factor.to(INT32) * weights.part(half, total.lanes, 2).to(INT32) + total
+        return total
+
+    def int16(self, total: Val, x: Val, y: Val) -> Val:
+        """`smlal` adds one product to each lane, so the even and the odd elements are multiplied in turn."""
+        for first in (0, 1):
+            a, b = (each.bitcast_to(INT16).part(first, total.lanes, 2).to(INT32) for each in (x, y))
+            total = a * b + total
+        return total
 
 
 class NeonDotProd(Neon):
     """As in Neoverse N1 and Apple's M1. `sdot` takes both operands as signed."""
 
     instructions = "sdot"
+    centres_bytes = True
+
+    def by_lane(self, total: Val, x: Val, lane: int, weights: Val, dtype: np.dtype) -> Val:
+        if dtype == UINT8 and self.centres_bytes:
+            return self.uint7(total, weights, (x ^ SIGN_BITS).part(lane, 1).broadcast(total.lanes))
+        return super().by_lane(total, x, lane, weights, dtype)
 
     def uint8(self, total: Val, unsigned: Val, signed: Val) -> Val:
-        """Multiplies x - 128 and then adds 128 times the signed bytes, which the rows of a tile share."""
-        lowest = (unsigned.bitcast_to(INT8) & 0) | -128
-        return self.uint7(total, unsigned.bitcast_to(INT8) ^ -128, signed) - self.uint7(total & 0, lowest, signed)
+        """Multiplies by x - 128, and takes away the product with -128."""
+        centred, lowest = unsigned.bitcast_to(INT32) ^ SIGN_BITS, constant(SIGN_BITS, INT32).broadcast(total.lanes)
+        return self.uint7(total, centred, signed) - self.uint7(total & 0, lowest, signed)
 
     def uint7(self, total: Val, unsigned: Val, signed: Val) -> Val:
         return _intrinsic("aarch64.neon.sdot.v4i32.v16i8", INT8, total, unsigned, signed)
@@ -83,13 +116,14 @@ class NeonI8mm(NeonDotProd):
     """As in Neoverse N2 and V1, and Apple's M2."""
 
     instructions = "sdot, usdot"
+    centres_bytes = False
 
     def uint8(self, total: Val, unsigned: Val, signed: Val) -> Val:
         return _intrinsic("aarch64.neon.usdot.v4i32.v16i8", INT8, total, unsigned, signed)
 
 
 def dot_products(target: Target) -> DotProducts:
-    if target.has("neon"):
+    if target.is_arm:
         return Neon() if not target.has("dotprod") else NeonI8mm() if target.has("i8mm") else NeonDotProd()
     if target.has_vnni:
         return Vnni()

@@ -1,8 +1,8 @@
 """The GEMM micro-kernel, a register tile that every CPU matrix kernel uses, and the packing of its weights.
 
 The tile's `height` x `vectors` accumulators fill the vector registers, except for one row of the right operand and one
-broadcast element of the left. The right operand is read in panels as wide as the tile. A constant one is packed, so
-that each panel is contiguous.
+broadcast element of the left. Arm multiplies by any lane of a register, so it loads a vector of each left row instead.
+The right operand is read in panels as wide as the tile. A constant one is packed, so that each panel is contiguous.
 
 For operands narrower than float32, one dot-product instruction multiplies as many steps of depth as fill 32 bits.
 Packing puts those steps side by side and pads the depth with zeros, so whatever integers lie past the end of the left
@@ -13,6 +13,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -110,24 +112,40 @@ class MicroKernel:
         ahead: WeightPrefetch | None = None,
     ) -> None:
         """Adds the product of the rows and a panel to the sums. A panel that is not packed needs a `pitch`."""
-        dtype = rows[0].dtype
-        step = depth_step(dtype)
-        for k in loop(0, depth, step):
-            row = panel + k * (self.width if pitch is None else pitch)
-            weights = [_weights(row + j * self.lanes * step, self.lanes, dtype) for j in range(self.vectors)]
-            if ahead:  # at least two tiles share the prefetching of a panel, so half a row is enough
-                for offset in range(0, -(-self.width * step // 2), CACHE_LINE // ahead.start.dtype.itemsize):
-                    (ahead.start + k * ahead.stride + offset).prefetch()
-            for start, totals in zip(rows, sums, strict=True):
-                x = machine().load((start + k).llvm, FLOAT32 if step == 1 else INT32, 1, None).broadcast(self.lanes)
-                for weight, total in zip(weights, totals, strict=True):
-                    total.set(self._multiply_add(total.get(), x, weight, dtype))
+        dtype, done = rows[0].dtype, as_index(0)
+        step, pitch = depth_step(dtype), self.width if pitch is None else pitch
+        # Where bytes are multiplied as x - 128, the sums of a row of zeros are what every row must take away.
+        zero_row = self.zeros(1, INT32) if dtype == UINT8 and self.dots.centres_bytes else []
 
-    def _multiply_add(self, total: Val, x: Val, weights: Val, left: np.dtype) -> Val:
-        if left == FLOAT32:
-            return x * weights + total
-        add = {QUANTISED_DTYPE: self.dots.int16, UINT8: self.dots.uint8, BFLOAT16: self.dots.bfloat16}[left]
-        return add(total, x, weights)
+        def multiply_steps(first: Val, count: int) -> None:
+            """Loads `count` lanes of each row at once, and multiplies each lane by its row of the panel."""
+
+            @cache  # and not before its first use, where x86 has a register for it
+            def left(i: int) -> Val:
+                if i == len(rows):
+                    return constant(0, INT32).broadcast(count)
+                return machine().load((rows[i] + first).llvm, FLOAT32 if step == 1 else INT32, count, None)
+
+            for lane in range(count):
+                k = first + lane * step
+                row = panel + k * pitch
+                weights = [_weights(row + j * self.lanes * step, self.lanes, dtype) for j in range(self.vectors)]
+                if ahead:  # at least two tiles share the prefetching of a panel, so half a row is enough
+                    for offset in range(0, -(-self.width * step // 2), CACHE_LINE // ahead.start.dtype.itemsize):
+                        (ahead.start + k * ahead.stride + offset).prefetch()
+                for i, totals in enumerate(sums + zero_row):
+                    for weight, total in zip(weights, totals, strict=True):
+                        total.set(self.dots.by_lane(total.get(), left(i), lane, weight, dtype))
+
+        if self.dots.multiplies_by_lane and len(rows) == self.height:  # the shorter tiles are not worth the code
+            done = as_index(depth) - as_index(depth) % (step * self.lanes)
+            for k in loop(0, done, step * self.lanes):
+                multiply_steps(k, self.lanes)
+        for k in loop(done, depth, step):
+            multiply_steps(k, 1)
+        for excesses, totals in product(zero_row, sums):
+            for excess, total in zip(excesses, totals, strict=True):
+                total.set(total.get() - excess.get())
 
     def finish(self, epilogue: Epilogue, sums: Pointer, left: Val, count: Val) -> None:
         """Applies the epilogue to `count` sums of a row.

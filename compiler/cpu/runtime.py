@@ -4,7 +4,6 @@ It needs llvmlite's linker, but not numba.
 """
 
 import ctypes
-import platform
 import threading
 import time
 import weakref
@@ -16,37 +15,32 @@ from typing import Self
 import llvmlite.binding as llvm
 import numpy as np
 
+from compiler.cpu.architectures import architecture, missing_features
 from compiler.runtime.executable import Executable, Location, Region
 from compiler.runtime.weights import LoadedWeights, page_aligned
 from compiler.target import Target
 
-AVX2 = "+avx,+avx2,+bmi2,+f16c,+fma"
-X86_LEVELS = {"x86-64-v3": AVX2, "x86-64-v4": f"{AVX2},+avx512bw,+avx512dq,+avx512f,+avx512vl"}
-COUNTER_BYTES = 128  # so that the executor's counters never share a cache line (false sharing)
+COUNTER_BYTES = 128  # so that the executor's counters never share a cache line, which is this long on Apple's cores
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 Job = Callable[[], None] | None  # None ends a thread
 
 
 def describe(arch: str | None, precision: str, threads: int, device: int) -> Target:
-    """Returns the target for this machine's processor, or for the x86-64 microarchitecture level `arch`."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    if arch is None:
-        return Target("cpu", llvm.get_host_cpu_name(), precision, llvm.get_host_cpu_features().flatten(), threads)
-    if arch not in X86_LEVELS or platform.machine() != "x86_64":
-        raise ValueError(f"there is no CPU architecture {arch!r}; on x86-64 there are {', '.join(X86_LEVELS)}")
-    return Target("cpu", arch, precision, X86_LEVELS[arch], threads)
+    """Returns the target for this machine's processor, or for the architecture `arch`."""
+    name, features = architecture(arch)
+    return Target("cpu", name, precision, features, threads)
 
 
 class Runtime:
     def __init__(
         self, executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Self | None = None
     ) -> None:
-        host = llvm.get_host_cpu_features()
-        if missing := [f[1:] for f in target.features.split(",") if f.startswith("+") and not host.get(f[1:])]:
+        if missing := missing_features(target.features):
             raise RuntimeError(f"this processor cannot run code for {target.arch}: it lacks {', '.join(missing)}")
         self._weights = weights
         self._arena: np.ndarray = owner._arena if owner else page_aligned(executable.arena_bytes)
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
         # Use JITLink: RuntimeDyld maps code and constants separately, and aborts if they land over 2 GiB apart.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         self._libraries = {
@@ -68,10 +62,11 @@ class Runtime:
         self._counters = np.zeros((3 + self._threads, COUNTER_BYTES // 8), np.int64)
         self._times = np.zeros((len(kernels) + 1, 2), np.int64)
         is_timed, released, done, claimed = (counter.ctypes.data for counter in self._counters[:4])
-        shared = [released, done, claimed, is_timed, time.CLOCK_MONOTONIC, self._times.ctypes.data]
+        shared = [released, done, claimed, is_timed, time.CLOCK_MONOTONIC_RAW, self._times.ctypes.data]
         self._shared = (ctypes.c_int64 * 8)(self._table.ctypes.data, len(kernels), *shared)
         self._execute = KERNEL(self._libraries["executor"]["kernel"])
         self._jobs, self._lock = SimpleQueue[Job](), threading.Lock()
+        # The threads start after linking, so on Arm none can have fetched stale instructions.
         for _ in range(1, self._threads):  # concurrent.futures would refuse work at exit, and delay the exit
             threading.Thread(target=_serve, args=(self._jobs,), daemon=True).start()
             weakref.finalize(self, self._jobs.put, None)

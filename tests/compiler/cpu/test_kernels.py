@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import compiler
+from compiler.cpu.architectures import X86_LEVELS
 from compiler.cpu.attention import BlockedAttention
-from compiler.cpu.runtime import X86_LEVELS, describe
+from compiler.cpu.runtime import describe
 from compiler.cpu.schedule import TargetSchedule
 from compiler.cpu.winograd import Winograd
 from compiler.dtypes import BFLOAT16, UINT8
