@@ -7,6 +7,10 @@ import pytest
 from requests.adapters import HTTPAdapter
 
 
+def pytest_addoption(parser):
+    parser.addoption("--arm", metavar="ARCH", help="run the CPU's kernels in tests/compiler on this emulated Arm level")
+
+
 def pytest_configure():
     """Drop the token and repository of a workflow that runs the tests, for this process and all that it starts."""
     for name in [name for name in os.environ if name.startswith("GITHUB_") or name == "GH_TOKEN"]:

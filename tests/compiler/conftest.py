@@ -4,11 +4,13 @@ This folder mirrors `compiler/`. By default `check` runs on the CPU; `-m gpu` se
 """
 
 import os
+from contextlib import nullcontext
 
 import pytest
 
 from tests.compiler.models import Checker
 from tests.support import tools
+from tests.support.arm.emulator import emulated
 
 TARGETS = [
     pytest.param({"target": "cpu"}, id="cpu"),
@@ -33,6 +35,12 @@ def cache_folder(kernel_cache, monkeypatch):
 def verify_graph(monkeypatch):
     """Every compilation verifies its graph after import and after each pass, in subprocesses too."""
     monkeypatch.setenv("PACEBOT_VERIFY_GRAPH", "1")
+
+
+@pytest.fixture(autouse=True)
+def arm_option(request):
+    with emulated(level) if (level := request.config.getoption("--arm")) else nullcontext():
+        yield
 
 
 @pytest.fixture

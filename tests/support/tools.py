@@ -5,10 +5,12 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 from contextlib import contextmanager
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import requests
@@ -32,6 +34,8 @@ VERSIONS = {
 }
 DEBIAN = "forky"  # the first release with ROCm 6. Until it is frozen, its version may rise
 CRATES_DEBIAN = "trixie"  # has Criterion 0.5
+ARM_DEBIAN, ARM_PYTHON = "trixie", "3.13"  # its qemu is statically linked
+ARM_WHEELS = ("filelock", "llvmlite", "ml_dtypes", "numba", "numpy", "onnx", "onnx-ir")
 OPENAPI_VERSION = "24.0.0"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pacebot-tests"
 
@@ -54,6 +58,16 @@ def criterion_crates():
     """A folder of Criterion and the crates that it needs, from Debian, for cargo to use in place of crates.io."""
     unpacked = _once(f"criterion-{CRATES_DEBIAN}", lambda folder: _unpack_crates("librust-criterion-dev", folder))
     return unpacked / "usr/share/cargo/registry"
+
+
+def qemu_aarch64():
+    return _once(f"qemu-{ARM_DEBIAN}", _unpack_qemu) / "usr/bin/qemu-aarch64"
+
+
+def arm_system():
+    """The root folder of Debian's Python for aarch64. Its `wheels` are the compiler's packages, at our versions."""
+    name = "-".join(["arm", ARM_DEBIAN, *map(version, ARM_WHEELS)])
+    return _once(name, _unpack_arm_system)
 
 
 def chromium():
@@ -111,12 +125,35 @@ def _unpack_deb(name, folder):
 
 def _unpack_crates(name, folder):
     with _apt(CRATES_DEBIAN, folder) as apt:
-        plan = apt("install", "--simulate", "--no-install-recommends", "-oDir::State::status=/dev/null", name)
-        apt("download", *(line.split()[1] for line in plan.splitlines() if line.startswith("Inst librust-")))
+        apt("download", *(each for each in _with_dependencies(apt, name) if each.startswith("librust-")))
+
+
+def _unpack_qemu(folder):
+    with _apt(ARM_DEBIAN, folder) as apt:
+        apt("download", "qemu-user")
+    for other in {*folder.glob("usr/bin/*")} - {folder / "usr/bin/qemu-aarch64"}:
+        other.unlink()
+
+
+def _unpack_arm_system(folder):
+    with _apt(ARM_DEBIAN, folder, "-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64") as apt:
+        apt("download", *_with_dependencies(apt, "python3", "libstdc++6"))
+    (folder / "lib").symlink_to("usr/lib")
+    wheels = [f"{name}=={version(name)}" for name in ARM_WHEELS]
+    platform = ["--python-platform=aarch64-manylinux_2_28", f"--python-version={ARM_PYTHON}", "--only-binary=:all:"]
+    subprocess.run(
+        [sys.executable, "-m", "uv", "pip", "install", "-q", *platform, "--target", folder / "wheels", *wheels],
+        check=True,
+    )
+
+
+def _with_dependencies(apt, *names):
+    plan = apt("install", "--simulate", "--no-install-recommends", "-oDir::State::status=/dev/null", *names)
+    return [line.split()[1] for line in plan.splitlines() if line.startswith("Inst ")]
 
 
 @contextmanager
-def _apt(release, folder):
+def _apt(release, folder, *settings):
     """Yields a function that runs apt-get, and then unpacks what it downloaded.
 
     With its own lists, apt needs no root and changes nothing. Ubuntu lacks Debian's keys, so TLS must do.
@@ -128,7 +165,7 @@ def _apt(release, folder):
         options = [f"-oDir::{key}={scratch}/{place}" for key, place in places.items()]
 
         def apt(*action):
-            command = ["apt-get", "-q", *options, "-oAcquire::Languages=none", *action]
+            command = ["apt-get", "-q", *options, *settings, "-oAcquire::Languages=none", *action]
             return subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE, text=True).stdout
 
         apt("update")
