@@ -21,7 +21,10 @@ MAX_BYTES = 32 << 30  # the zoo's packed weights fit
 SETTLED_SECONDS = 2  # a file changed more recently might change again within one tick of its file system's clock
 TOOLCHAIN_PACKAGES = {
     "cpu": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba", "llvmlite"),
-    "cuda": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba-cuda", "llvmlite", "nvidia-nvvm", "nvidia-nvjitlink"),
+    "cuda": (
+        *("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba-cuda", "llvmlite"),
+        *("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"),
+    ),
     "rocm": ("numpy", "ml_dtypes", "onnx", "onnx-ir", "numba", "llvmlite"),
 }
 

@@ -6,6 +6,7 @@ import numpy as np
 
 PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "float32"}  # how floats are stored
 TARGET_OPTIONS = ("tf32", "matrix_instructions", "winograd")  # the options that are fields of a target
+INT8_GPUS = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90a")  # the others hold quantised values as float16
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Target:
 
     @property
     def has_int8_matmul(self) -> bool:
-        """Whether uint8 times int8 is faster than int16: on Hopper's tensor cores, with VNNI, or with Arm's `sdot`."""
-        return (self.arch == "sm_90a" and self.matrix_instructions) or self.has_vnni or self.has("dotprod")
+        """Whether uint8 times int8 is faster than int16: on tensor cores, with VNNI, or with Arm's `sdot`."""
+        return (self.arch in INT8_GPUS and self.matrix_instructions) or self.has_vnni or self.has("dotprod")
 
     def fuses_attention(self, dtype: np.dtype, depth: int) -> bool:
         """Whether there is an attention kernel for heads of this floating-point type and size."""

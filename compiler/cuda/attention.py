@@ -8,7 +8,7 @@ matches their left-operand layout, so the softmax weights feed the second produc
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -31,6 +31,7 @@ from compiler.codegen.language import (
     vector,
     when,
 )
+from compiler.codegen.memory import Pointer
 from compiler.codegen.operands import Operand
 from compiler.cuda import ptx
 from compiler.dtypes import FLOAT32, INT32
@@ -39,6 +40,7 @@ from compiler.gpu.machine import CHUNK, gpu
 from compiler.runtime.executable import Grid
 
 WARPS = 4
+WARP_QUERIES = 16  # the rows of one `mma`
 
 
 def attention_heights(depth: int, rows: int, processors: int) -> list[int]:
@@ -84,7 +86,7 @@ def _across_row(combine: Callable[[Val, Val], Val], x: Val) -> Val:
 
 
 @dataclass(frozen=True)
-class FlashAttention(AttentionKernel):
+class FlashAttention(AttentionKernel, ptx.WarpMma):
     most_score_lanes = 2
 
     @property
@@ -101,14 +103,18 @@ class FlashAttention(AttentionKernel):
 
     @property
     def grid(self) -> Grid:
-        return Grid(self.blocks.number, self._warps * ptx.WARP, (self.height + 4 * self._step) * self._pitch)
+        return Grid(self.blocks.number, self._warps * ptx.WARP, self._shared_rows * self._pitch)
+
+    @property
+    def _shared_rows(self) -> int:
+        return self.height + 4 * self._step
 
     @property
     def _pitch(self) -> int:
         return self._dtype.itemsize * self.depth + CHUNK
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        attend = stage(FlashAttention._attend)
+        attend = stage(type(self)._attend)
 
         def attention(p: Any) -> None:
             attend(p)
@@ -132,17 +138,25 @@ class FlashAttention(AttentionKernel):
         self._copy(ptx.shared_memory(), q, top, height, self.queries)
         fetch(as_index(0))
         self._await_copies()
-        tops = [warp * (height // self._warps) + i for i in range(0, height // self._warps, 16)]
+        tops = self._group_tops(warp)
         groups = [self._queries(head, top, row) for row in tops]
         for first_key in loop(0, end, self._step):
             with when(first_key + self._step < end):
                 fetch(first_key + self._step)
-            products = self._multiply_keys(groups, stage(first_key))
-            weights = [self._weights(group, blocks, first_key) for group, blocks in zip(groups, products, strict=True)]
+            weights = self._softmax_of_keys(groups, stage(first_key), first_key)
             self._multiply_values(groups, weights, stage(first_key) + self._step * self._pitch)
             self._await_copies()
         for group, row in zip(groups, tops, strict=True):
             self._store(group, output, top + row)
+
+    def _group_tops(self, warp: Val) -> list[Val]:
+        """Returns the first row in the block of each of the warp's query groups."""
+        rows = self.height // self._warps
+        return [warp * rows + i for i in range(0, rows, WARP_QUERIES)]
+
+    def _softmax_of_keys(self, groups: list[QueryGroup], keys: Val, first_key: Val) -> list[list[list[Val]]]:
+        products = self._multiply_keys(groups, keys)
+        return [self._weights(group, blocks, first_key) for group, blocks in zip(groups, products, strict=True)]
 
     def _chunk(self, start: Val, row: Val, chunk: Index) -> Val:
         return start + row * self._pitch + as_index(chunk) * CHUNK
@@ -151,13 +165,17 @@ class FlashAttention(AttentionKernel):
         ptx.cp_async_wait(0)
 
     def _copy(self, to: Val, source: Operand, first: Val, count: int, end: Index) -> None:
-        """Starts copying `count` tokens to shared memory. Rows past `end` repeat the last token."""
+        for copy in self._copies(to, source, first, count, end):
+            ptx.cp_async(*copy)
+
+    def _copies(self, to: Val, source: Operand, first: Val, count: int, end: Index) -> Iterator[tuple[Val, Pointer]]:
+        """Yields the place and source of this thread's chunks of `count` tokens. Rows past `end` repeat the last."""
         chunk_size = CHUNK // self._dtype.itemsize
         chunks = self.depth // chunk_size
         for turn in range(0, count * chunks, self._warps * ptx.WARP):
             row, chunk = unravel(gpu().thread_index() + turn, (count, chunks))
             start = source.at([minimum(first + row, as_index(end) - 1)]).start
-            ptx.cp_async(self._chunk(to, row, chunk), start + chunk * chunk_size)
+            yield self._chunk(to, row, chunk), start + chunk * chunk_size
 
     def _queries(self, head: Val, top: Val, row: Val) -> QueryGroup:
         lane = gpu().thread_index() % ptx.WARP
@@ -180,8 +198,8 @@ class FlashAttention(AttentionKernel):
             for j in range(0, self._step // 8, 2):
                 pair = self._load(start + j * 8 * self._pitch + d * 32)
                 for group, blocks in zip(groups, sums, strict=True):
-                    blocks[j] = ptx.mma_sync(dtype, group.fragments[d], pair[:2], blocks[j])
-                    blocks[j + 1] = ptx.mma_sync(dtype, group.fragments[d], pair[2:], blocks[j + 1])
+                    blocks[j] = self._mma(dtype, group.fragments[d], pair[:2], blocks[j])
+                    blocks[j + 1] = self._mma(dtype, group.fragments[d], pair[2:], blocks[j + 1])
         return sums
 
     def _weights(self, group: QueryGroup, blocks: list[list[Val]], first_key: Val) -> list[list[Val]]:
@@ -205,7 +223,7 @@ class FlashAttention(AttentionKernel):
                 pair = self._values(values, step, j)
                 for group, fragments in zip(groups, weights, strict=True):
                     for block, right in zip(group.output_sums[j : j + 2], (pair[:2], pair[2:]), strict=True):
-                        sums = ptx.mma_sync(self._dtype, fragments[step], right, [x.get() for x in block])
+                        sums = self._mma(self._dtype, fragments[step], right, [x.get() for x in block])
                         for total, value in zip(block, sums, strict=True):
                             total.set(value)
 

@@ -6,14 +6,16 @@ from typing import Any
 from cuda.bindings import nvjitlink
 
 from compiler.codegen.kernel import numba_function
-from compiler.cuda.machine import CudaMachine
+from compiler.cuda import turing
+from compiler.cuda.machine import CudaMachine, TuringMachine
 from compiler.cuda.numba_cuda import cuda, intrinsic, types
 from compiler.cuda.runtime import supports_dependent_launch
 
 
 def build_ptx(kernel: Any, arch: str) -> str:
     """Returns PTX with one entry, named `kernel`, which takes each argument as 64 bits."""
-    function, parameters = numba_function(kernel, CudaMachine(supports_dependent_launch(arch)), types, intrinsic)
+    machine = (TuringMachine if arch == turing.ARCH else CudaMachine)(supports_dependent_launch(arch))
+    function, parameters = numba_function(kernel, machine, types, intrinsic)
     number = arch.removeprefix("sm_").removesuffix("a")
     capability = (int(number[:-1]), int(number[-1]), "a" * arch.endswith("a"))
     bounds = (kernel.grid.threads, kernel.blocks_per_processor)

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler.cuda import wgmma_attention
-from compiler.cuda.attention import WARPS, FlashAttention, attention_heights
+from compiler.cuda import turing, wgmma_attention
+from compiler.cuda.attention import WARP_QUERIES, WARPS, FlashAttention, attention_heights
 from compiler.dtypes import HALVES
 from compiler.gpu.cache_attention import CacheAttention, CacheTile
 from compiler.target import Target
 
-WARP_QUERIES = 16
-MAX_FULL_STEP_DEPTH = 128  # a deeper head takes half as many keys a step, to fit in the 99 KiB that every card allows
+MAX_FULL_STEP_DEPTH = 128  # a deeper head takes half as many keys a step, to fit in the 99 KiB of sm_86 and sm_89
 MAX_ROW_BYTES = 512  # the queries stay in registers
 
 
@@ -35,18 +34,24 @@ class WgmmaCacheAttention(CacheAttention, wgmma_attention.WgmmaAttention):
     pass
 
 
+@dataclass(frozen=True)
+class TuringCacheAttention(CacheAttention, turing.TuringAttention):
+    pass
+
+
 def tensor_core_tile(dtype: np.dtype, depth: int, queries: int, kv_heads: int, target: Target) -> CacheTile | None:
     """Returns the tile for this many queries of each kv head, or None if these kernels cannot take such heads."""
     if depth % (16 if depth <= MAX_FULL_STEP_DEPTH else 32) or depth * dtype.itemsize > MAX_ROW_BYTES:
         return None
-    step = _keys_per_step(dtype, depth)
-    for warps in 1, 2:
-        if queries <= warps * WARP_QUERIES:
-            return CacheTile(FlashCacheAttention.of, warps * WARP_QUERIES, warps, step)
-    height = min(attention_heights(depth, queries * kv_heads, target.processors)[0], queries + -queries % 64)
-    if target.arch == "sm_90a" and dtype in HALVES and depth == wgmma_attention.DEPTH:
+    highest = min(attention_heights(depth, queries * kv_heads, target.processors)[0], queries + -queries % 64)
+    height = next((low for low in (WARP_QUERIES, 2 * WARP_QUERIES) if queries <= low), highest)
+    warps, step = min(WARPS, height // WARP_QUERIES), _keys_per_step(dtype, depth)
+    if target.arch == turing.ARCH:
+        step = turing.keys_per_step(depth, warps)
+        return CacheTile(TuringCacheAttention.of, height, warps, step) if depth <= turing.MAX_DEPTH else None
+    if target.arch == "sm_90a" and dtype in HALVES and depth == wgmma_attention.DEPTH and warps == WARPS:
         return CacheTile(WgmmaCacheAttention.of, height, height // WARP_QUERIES, step)
-    return CacheTile(FlashCacheAttention.of, height, WARPS, step)
+    return CacheTile(FlashCacheAttention.of, height, warps, step)
 
 
 def _keys_per_step(dtype: np.dtype, depth: int) -> int:

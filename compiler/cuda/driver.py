@@ -12,6 +12,10 @@ if not find_spec("numba_cuda"):
 
 from cuda.bindings import driver
 
+# CUDA numbers its versions as 1000 * major + 10 * minor. A driver loads the cubins of its own major version, or older.
+TOOLKIT_MAJOR = driver.CUDA_VERSION // 1000
+OLDEST_DRIVERS = {12: 525, 13: 580}  # the first release of NVIDIA's Linux driver for each major version
+EDGE_DATA_VERSION = 12030
 TENSOR_MAP_BYTES = 128
 TENSOR_MAP_TYPES = {  # with their sizes in bytes. TMA rounds float32 to TF32 as it copies
     "float16": ("FLOAT16", 2),
@@ -57,12 +61,29 @@ DRIVER = Driver(
 
 def find_device(number: int) -> Any:
     try:
+        version = call("cuDriverGetVersion")
+        if version // 1000 < TOOLKIT_MAJOR:
+            raise RuntimeError(_describe_old_driver(version))
         call("cuInit", 0)
     except RuntimeError as error:
         raise RuntimeError(f"no NVIDIA GPU can be used here: {str(error).splitlines()[0]}") from None
     if not 0 <= number < (count := call("cuDeviceGetCount")):
         raise ValueError(f"there is no GPU number {number}; this machine has {count}")
     return call("cuDeviceGet", number)
+
+
+def _describe_old_driver(version: int) -> str:
+    major, minor = version // 1000, version % 1000 // 10
+    other = ", or install Pacebot afresh with the extra `cuda12` instead of `cuda`" * (major == 12)
+    return (
+        f"the driver supports CUDA {major}.{minor}, which is too old for the installed CUDA {TOOLKIT_MAJOR} packages. "
+        f"Update it to release {OLDEST_DRIVERS[TOOLKIT_MAJOR]} or later{other}"
+    )
+
+
+def has_edge_data() -> bool:
+    """Says whether a graph's edge can ask for programmatic dependent launch."""
+    return call("cuDriverGetVersion") >= EDGE_DATA_VERSION
 
 
 def attribute(device: Any, name: str) -> int:
@@ -91,7 +112,12 @@ def add_edge(graph: Any, first: Any, second: Any, has_dependent_launch: bool) ->
     if has_dependent_launch:
         edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
         edge.type = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
-    call("cuGraphAddDependencies", graph, [first], [second], [edge], 1)
+    if TOOLKIT_MAJOR > 12:
+        call("cuGraphAddDependencies", graph, [first], [second], [edge], 1)
+    elif has_dependent_launch:
+        call("cuGraphAddDependencies_v2", graph, [first], [second], [edge], 1)
+    else:
+        call("cuGraphAddDependencies", graph, [first], [second], 1)
 
 
 def encode_tensor_map(address: int, tiling: TmaLayout) -> bytes:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler.codegen.half_floats import PortableHalfConversions
 from compiler.codegen.language import Val, builder, call, llvm_type, select, vector, when
 from compiler.cuda import ptx
 from compiler.dtypes import BFLOAT16, FLOAT32, INT32, INT64
@@ -97,3 +98,11 @@ class CudaMachine(GpuMachine):
             ptx.asm(f"st.shared.b{8 * word.dtype.itemsize} [$0], $1;", ptx.shared_memory() + thread // 4, word)
         self.barrier()
         return ptx.load_shared(ptx.shared_memory() + thread % warps * 8, word.dtype, 1)[0].to(x.dtype)
+
+
+class TuringMachine(CudaMachine):
+    """Has no conversion to bfloat16, and none of two values at once."""
+
+    def narrow(self, floats: Val, dtype: np.dtype) -> Val:
+        narrow = PortableHalfConversions().narrow if dtype == BFLOAT16 else super().narrow
+        return vector([narrow(lane, dtype) for lane in floats.split()])

@@ -7,7 +7,7 @@ position x ^ (r % 8), so that neither the copies nor `ldmatrix` meet bank confli
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from compiler.codegen.language import Val, Var, as_index, constant, loop, minimu
 from compiler.codegen.memory import Pointer
 from compiler.cuda import ptx
 from compiler.cuda.fragments import FragmentEpilogue, permuted_column
-from compiler.dtypes import FLOAT32, INT32
+from compiler.dtypes import FLOAT32, INT32, UINT8
 from compiler.gpu.gemm import Tile
 from compiler.gpu.gemm_operands import GemmOperands
 from compiler.gpu.machine import CHUNK, gpu
@@ -25,6 +25,8 @@ from compiler.runtime.executable import Grid
 
 ROW_BYTES = 128
 CHUNKS = ROW_BYTES // CHUNK
+# Given a step, yields each of a thread's chunks: its place in shared memory, its source, and whether that is in bounds.
+Copies = Callable[[Val], Iterator[tuple[Val, Pointer, Val]]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class MmaTile(Tile):
 
 
 @dataclass(frozen=True)
-class MmaGemm:
+class MmaGemm(ptx.WarpMma):
     tile: MmaTile
     is_3xtf32: bool  # 3xTF32: three products of split operands, which keep float32's precision
     operands: GemmOperands
@@ -72,31 +74,38 @@ class MmaGemm:
         tile, warp = self.tile, gpu().thread_index() // ptx.WARP
         gpu().await_inputs()
         a_start, b_start, *origin = self.operands.batch(batch)
-        fetch = self._fetcher(self.operands.a + a_start, self.operands.b + b_start, top, left)
+        copies = self._copies(self.operands.a + a_start, self.operands.b + b_start, top, left)
         warp_top = warp // (tile.columns // tile.warp_columns) * tile.warp_rows
         warp_left = warp % (tile.columns // tile.warp_columns) * tile.warp_columns
+        zero = constant(0, INT32 if self.operands.a.dtype == UINT8 else FLOAT32)
         sums = [
-            [[Var(constant(0, FLOAT32)) for _ in range(4)] for _ in range(tile.warp_columns // 8)]
-            for _ in range(tile.warp_rows // 16)
+            [[Var(zero) for _ in range(4)] for _ in range(tile.warp_columns // 8)] for _ in range(tile.warp_rows // 16)
         ]
         per_step = ROW_BYTES // self.operands.a.dtype.itemsize
         steps = (as_index(self.operands.depth) + (per_step - 1)) // per_step
-        for step in loop(1 - tile.stages, steps):  # the negative steps only fill the pipeline
-            ptx.cp_async_wait(tile.stages - 2)
-            with when(step + (tile.stages - 1) < steps):
-                fetch(step + (tile.stages - 1))
-            ptx.cp_async_commit()
-            with when(step > -1):
-                self._step(sums, self._stage(step), warp_top, tile.rows + warp_left)
+        for stage in self._pipeline(copies, steps):
+            self._step(sums, stage, warp_top, tile.rows + warp_left)
         for i, blocks in enumerate(sums):
             fragments = [[total.get() for total in block] for block in blocks]
             self.results.store(fragments, top + warp_top + 16 * i, left + warp_left, (origin[0], origin[1]))
 
+    def _pipeline(self, copies: Copies, steps: Val) -> Iterator[Val]:
+        """Emits the loop over the depth, and yields the stage of shared memory that holds a step."""
+        ahead = self.tile.stages - 1
+        for step in loop(-ahead, steps):  # the negative steps only fill the pipeline
+            ptx.cp_async_wait(ahead - 1)
+            with when(step + ahead < steps):
+                for copy in copies(step + ahead):
+                    ptx.cp_async(*copy)
+            ptx.cp_async_commit()
+            with when(step > -1):
+                yield self._stage(step)
+
     def _stage(self, step: Val) -> Val:
         return ptx.shared_memory() + step % self.tile.stages * self.tile.stage_bytes
 
-    def _fetcher(self, a: Pointer, b: Pointer, top: Val, left: Val) -> Callable[[Val], None]:
-        """Returns a function that starts this thread's copies for a step: the same chunk of a few rows and columns.
+    def _copies(self, a: Pointer, b: Pointer, top: Val, left: Val) -> Copies:
+        """Returns this thread's copies: in each step, the same chunk of a few rows and columns.
 
         Rows past the end repeat the last one, and their results are not stored.
         """
@@ -110,12 +119,12 @@ class MmaGemm:
             for i in range(0, tile.columns, apart)
         ]
 
-        def fetch(step: Val) -> None:
+        def copies(step: Val) -> Iterator[tuple[Val, Pointer, Val]]:
             to = self._stage(step) + row * ROW_BYTES + (chunk ^ row % 8) * CHUNK
             for i, (source, exists) in enumerate(self.operands.chunks(a, b, pixels, columns, step * CHUNKS + chunk)):
-                ptx.cp_async(to + i * apart * ROW_BYTES, source, exists)
+                yield to + i * apart * ROW_BYTES, source, exists
 
-        return fetch
+        return copies
 
     def _step(self, sums: list[list[list[Var]]], stage: Val, a_row: Val, b_row: Val) -> None:
         lane = gpu().thread_index() % ptx.WARP
@@ -155,6 +164,6 @@ class MmaGemm:
             parts = ptx.mma_sync(FLOAT32, a[0], b[0], [select(is_finite(part), part, 0) for part in parts])
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
         else:
-            totals = ptx.mma_sync(self.operands.a.dtype, a[0], b[0], totals)
+            totals = self._mma(self.operands.a.dtype, a[0], b[0], totals)
         for total, value in zip(block, totals, strict=True):
             total.set(value)

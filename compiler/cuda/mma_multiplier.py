@@ -15,7 +15,7 @@ from compiler.gpu.register_multiplier import RegisterMultiplier, Role, Total
 
 
 @dataclass(frozen=True)
-class MmaMultiplier(RegisterMultiplier):
+class MmaMultiplier(RegisterMultiplier, ptx.WarpMma):
     @property
     def rows(self) -> int:
         return 8
@@ -31,9 +31,7 @@ class MmaMultiplier(RegisterMultiplier):
     def add_products(self, sums: Val, inputs: Val, weights: Sequence[Val]) -> Val:
         totals, (row, upper, lower) = sums.split(), map(_registers, (inputs, *weights))
         for i in range(0, len(row), 2):
-            totals = ptx.mma_sync(
-                inputs.dtype, [upper[i], lower[i], upper[i + 1], lower[i + 1]], row[i : i + 2], totals
-            )
+            totals = self._mma(inputs.dtype, [upper[i], lower[i], upper[i + 1], lower[i + 1]], row[i : i + 2], totals)
         return vector(totals)
 
     def totals(self, sums: Val) -> list[Total]:

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from compiler.codegen.language import Index, Val, as_index, builder, llvm_type, vector
 from compiler.codegen.memory import Pointer
-from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT16, INT32
+from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, UINT8
 from compiler.gpu.machine import CHUNK, gpu, shared_variable
 
 WARP = 32
@@ -60,6 +60,22 @@ def cp_async_wait(pending: int) -> None:
     gpu().barrier()
 
 
+def load_chunk(source: Pointer, is_valid: Val | None = None) -> Val:
+    """Loads 16 bytes as four words, which are zeros where `is_valid` is false.
+
+    The compiler would move a plain load down to its first use, where it no longer overlaps anything.
+    """
+    load = f"ld.global.nc.v4.b32 {registers(0, 4)}, [$4];"
+    if is_valid is None:
+        return vector(asm(load, source.address, results=[INT32] * 4))
+    text = f"{{ .reg .pred p; setp.ne.b32 p, $5, 0; @p {load} }}"
+    return vector(asm(text, source.address, is_valid.to(INT32), updates=[as_index(0)] * 4))
+
+
+def store_chunk(to: Val, words: Val) -> None:
+    asm(f"st.shared.v4.b32 [$0], {registers(1, 4)};", to, *words.split())
+
+
 def load_shared(address: Val, dtype: np.dtype, count: int) -> list[Val]:
     kind = f".v{count}" * (count > 1) + f".b{8 * dtype.itemsize}"
     return asm(f"ld.shared{kind} {registers(0, count)}, [${count}];", address, results=[dtype] * count)
@@ -78,9 +94,21 @@ def mma_sync(dtype: np.dtype, a: Sequence[Val], b: Sequence[Val], sums: Sequence
 
     Lane 4g + t holds the sums of rows g and g + 8, in columns 2t and 2t + 1.
     """
-    name, operands = TYPE_NAMES[dtype], ", ".join([registers(0, 4), registers(4, 4), registers(8, 2), registers(0, 4)])
-    shape = f"m16n8k{32 // dtype.itemsize}"
-    return asm(f"mma.sync.aligned.{shape}.row.col.f32.{name}.{name}.f32 {operands};", *a, *b, updates=sums)
+    return mma(f"m16n8k{32 // dtype.itemsize}", dtype, a, b, sums)
+
+
+def mma(shape: str, dtype: np.dtype, a: Sequence[Val], b: Sequence[Val], sums: Sequence[Val]) -> list[Val]:
+    """Emits `mma.sync` of any shape. Unsigned bytes in `a` go with signed ones in `b`, and with int32 sums."""
+    types = "s32.u8.s8.s32" if dtype == UINT8 else f"f32.{TYPE_NAMES[dtype]}.{TYPE_NAMES[dtype]}.f32"
+    totals, left, right = registers(0, len(sums)), registers(len(sums), len(a)), registers(len(sums) + len(a), len(b))
+    return asm(f"mma.sync.aligned.{shape}.row.col.{types} {totals}, {left}, {right}, {totals};", *a, *b, updates=sums)
+
+
+class WarpMma:
+    """A mixin that gives a kernel its tensor-core product, which turing.py overrides."""
+
+    def _mma(self, dtype: np.dtype, a: Sequence[Val], b: Sequence[Val], sums: Sequence[Val]) -> list[Val]:
+        return mma_sync(dtype, a, b, sums)
 
 
 def round_to_tf32(bits: Val) -> Val:

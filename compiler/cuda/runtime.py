@@ -16,14 +16,24 @@ from compiler.cuda.driver import (
     call,
     encode_tensor_map,
     find_device,
+    has_edge_data,
 )
 from compiler.gpu.runtime import GraphRuntime
 from compiler.runtime.executable import Executable, Location, Step, TensorMap
 from compiler.runtime.weights import LoadedWeights
 from compiler.target import Target
 
-# Each architecture has the multiprocessor count of a large card, for choosing tiles when no GPU is present.
-ARCHITECTURES = {"sm_80": 108, "sm_86": 84, "sm_89": 128, "sm_90": 132, "sm_90a": 132, "sm_100": 148, "sm_120": 170}
+# Each architecture has the multiprocessor count of a common card, for choosing tiles when no GPU is present.
+ARCHITECTURES = {
+    "sm_75": 40,
+    "sm_80": 108,
+    "sm_86": 84,
+    "sm_89": 128,
+    "sm_90": 132,
+    "sm_90a": 132,
+    "sm_100": 148,
+    "sm_120": 170,
+}
 
 
 def describe(arch: str | None, precision: str, threads: int, device: int) -> Target:
@@ -34,10 +44,13 @@ def describe(arch: str | None, precision: str, threads: int, device: int) -> Tar
         return Target("cuda", arch, precision, processors=ARCHITECTURES[arch])
     card = find_device(device)
     major, minor = attribute(card, "COMPUTE_CAPABILITY_MAJOR"), attribute(card, "COMPUTE_CAPABILITY_MINOR")
-    if major < 8:
-        raise RuntimeError(f"GPU {device} has compute capability {major}.{minor}, and the kernels need 8.0 or later")
-    arch = f"sm_{major}{minor}{'a' * (major == 9)}"
     name = call("cuDeviceGetName", 256, card).partition(b"\0")[0].decode()
+    if (major, minor) < (7, 5):
+        raise RuntimeError(
+            f"GPU {device} ({name}) has compute capability {major}.{minor}, and the kernels need 7.5 or later. "
+            "Choose a T4 or a newer card, or the target cpu"
+        )
+    arch = f"sm_{major}{minor}{'a' * (major == 9)}"
     return Target("cuda", arch, precision, processors=attribute(card, "MULTIPROCESSOR_COUNT"), gpu_name=name)
 
 
@@ -54,7 +67,7 @@ class Runtime(GraphRuntime):
         self, executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Self | None = None
     ) -> None:
         super().__init__(executable, weights, DRIVER, partial(call, "cuCtxSetCurrent", _context(device)), owner)
-        self._has_dependent_launch = supports_dependent_launch(target.arch)
+        self._has_dependent_launch = supports_dependent_launch(target.arch) and has_edge_data()
         maps = dict.fromkeys(x for step in self._steps for x in step.arguments if isinstance(x, TensorMap))
         descriptors = b"".join(encode_tensor_map(self._resolve(x.place), x.tiling) for x in maps)
         first = self._upload(np.frombuffer(descriptors, np.uint8)) if maps else 0

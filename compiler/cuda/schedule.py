@@ -1,6 +1,7 @@
 """Schedules a graph for an NVIDIA GPU: replaces the portable GEMM and attention kernels with tensor-core ones.
 
 On Hopper, a product with constant weights uses WGMMA if TMA can read its input. Other products use `mma.sync`.
+Turing's takes neither float32 nor bfloat16, so those keep the portable kernels, which multiply in float32.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from compiler.codegen.direct_convolution import DirectConvolution
 from compiler.codegen.gemm_layout import GemmBatches
 from compiler.codegen.kernel import Kernel, Size
 from compiler.codegen.schedule import view_of
-from compiler.cuda import tiles, wgmma_attention
+from compiler.cuda import tiles, turing, wgmma_attention
 from compiler.cuda.attention import FlashAttention, attention_heights
 from compiler.cuda.cache_attention import tensor_core_tile
 from compiler.cuda.fragments import FragmentEpilogue
@@ -47,6 +48,7 @@ MIN_TMA_PIXEL_BYTES = 32  # TMA's narrowest row; a pixel with fewer bytes takes 
 class TargetSchedule(GpuSchedule):
     def __init__(self, target: Target) -> None:
         super().__init__(target, WARP)
+        self._is_turing = target.arch == turing.ARCH
 
     def build(self, kernel: Kernel) -> bytes:
         from compiler.cuda.build import assemble, build_ptx  # imports numba, which is slow
@@ -54,8 +56,16 @@ class TargetSchedule(GpuSchedule):
         return assemble(build_ptx(kernel, self.target.arch), self.target.arch)[0]
 
     def _matrix_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
-        is_allowed = self.target.matrix_instructions and (dtype != FLOAT32 or self.target.tf32)
-        return MmaMultiplier(WARP) if is_allowed else None
+        kind = turing.TuringMultiplier if self._is_turing else MmaMultiplier
+        return kind(WARP) if self._has_mma(dtype) and (dtype != FLOAT32 or self.target.tf32) else None
+
+    def _has_mma(self, dtype: np.dtype) -> bool:
+        return self.target.matrix_instructions and (dtype in turing.OPERAND_TYPES or not self._is_turing)
+
+    def _operand_type(self, node: Node) -> np.dtype:
+        """Keeps bytes for `mma.sync`, except on Hopper, which has WGMMA for them."""
+        has_bytes = node.inputs[0].dtype == UINT8 and node.inputs[1].data is not None and self.target.has_int8_matmul
+        return UINT8 if has_bytes and self.target.arch != "sm_90a" else super()._operand_type(node)
 
     def _wgmma_type(self, node: Node) -> np.dtype | None:
         """Returns the left operand's type for the WGMMA kernel, or None if that kernel cannot be used."""
@@ -81,7 +91,7 @@ class TargetSchedule(GpuSchedule):
         return super()._matmul(node)
 
     def _convolution(self, node: Node, op: Conv) -> Sequence[Kernel]:
-        if not self.target.matrix_instructions:
+        if not self._has_mma(self._operand_type(node)):
             return super()._convolution(node, op)
         window, output_sizes = op.window, node.output.shape[2:]
         image, weights = view_of(node.inputs[0]).move_last(1), node.inputs[1].data
@@ -136,12 +146,12 @@ class TargetSchedule(GpuSchedule):
         b: View,
         direct: DirectConvolution | None = None,
     ) -> Sequence[Kernel]:
-        if not self.target.matrix_instructions:
+        if not self._has_mma(batches.rows.dtype):
             return super()._gemm(node, batches, im2col, b, direct)
         rows, columns, count = batches.rows.size, b.shape[-2], len(batches.table)
-        tile = tiles.choose_mma(rows, columns, count, self.target.processors)
+        tile = tiles.choose_mma(rows, columns, count, self.target)
         row_tiles, column_tiles = -(-rows // tile.rows), -(-columns // tile.columns)
-        kernel = MmaGemm(
+        kernel = (turing.TuringGemm if self._is_turing else MmaGemm)(
             tile=tile,
             is_3xtf32=b.dtype == FLOAT32 and not self.target.tf32,
             operands=GemmOperands.of(batches, im2col, b),
@@ -160,15 +170,15 @@ class TargetSchedule(GpuSchedule):
         return wgmma_candidates(operands, results, self.target.processors)
 
     def _attention(self, node: Node, operands: Sequence[View]) -> Sequence[Kernel]:
-        if not self.target.matrix_instructions:
+        if not self._has_mma(operands[0].dtype):
             return super()._attention(node, operands)
-        kind, depth = FlashAttention, node.output.shape[-1]
+        kind, depth = turing.TuringAttention if self._is_turing else FlashAttention, node.output.shape[-1]
         if self.target.arch == "sm_90a" and operands[0].dtype in HALVES and depth == wgmma_attention.DEPTH:
             kind = wgmma_attention.WgmmaAttention
         heights = attention_heights(depth, node.output.size // depth, self.target.processors)
         return kind.candidates(node, operands, heights, self.workers)
 
     def _cache_tile(self, dtype: np.dtype, depth: int, queries: int, kv_heads: int) -> CacheTile | None:
-        has_tensor_cores = self.target.matrix_instructions and (dtype in HALVES or self.target.tf32)
+        has_tensor_cores = self._has_mma(dtype) and (dtype in HALVES or self.target.tf32)
         tile = tensor_core_tile(dtype, depth, queries, kv_heads, self.target) if has_tensor_cores else None
         return tile or super()._cache_tile(dtype, depth, queries, kv_heads)

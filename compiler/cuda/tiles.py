@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from compiler.cuda import turing
 from compiler.cuda.fragments import COLUMN_GROUP
 from compiler.cuda.mma import MmaTile
 from compiler.cuda.split_k import MAX_CLUSTER_BLOCKS
 from compiler.cuda.wgmma import STEP_BYTES, StageRing, WgmmaTile
 from compiler.gpu.gemm import largest_filled
+from compiler.target import Target
 
 WGMMA_TILES = [
     WgmmaTile(128, 256, 1),
@@ -104,5 +106,6 @@ def rank_wgmma(forms: Sequence[GemmShape], processors: int) -> list[TileChoice]:
     return [choice for choice in ranked if cycles[choice] <= 2 * cycles[ranked[0]]]
 
 
-def choose_mma(rows: int, columns: int, batches: int, processors: int) -> MmaTile:
-    return largest_filled(MMA_TILES, rows, columns, batches, processors)
+def choose_mma(rows: int, columns: int, batches: int, target: Target) -> MmaTile:
+    tiles = turing.TILES if target.arch == turing.ARCH else MMA_TILES
+    return largest_filled(tiles, rows, columns, batches, target.processors)

@@ -23,7 +23,7 @@ from compiler.codegen.gemm_layout import (
 from compiler.codegen.kernel import Address, Kernel, Size
 from compiler.codegen.operands import Workers
 from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, view_of
-from compiler.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, QUANTISED_DTYPE, UINT8
+from compiler.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, INT8, QUANTISED_DTYPE, UINT8
 from compiler.gpu import gemm
 from compiler.gpu.attention import BLOCK_QUERIES, TiledAttention
 from compiler.gpu.cache_attention import CacheTile, portable_tile
@@ -261,4 +261,5 @@ def _is_in_chunks(view: View, dtype: np.dtype) -> bool:
 
 
 def _packed(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return np.ascontiguousarray(zero_padded(weights, -1, CHUNK // dtype.itemsize), dtype)
+    """Pads the depth to whole chunks, for inputs of `dtype`. Unsigned bytes are multiplied by signed ones."""
+    return np.ascontiguousarray(zero_padded(weights, -1, CHUNK // dtype.itemsize), INT8 if dtype == UINT8 else dtype)

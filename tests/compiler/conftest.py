@@ -61,7 +61,7 @@ def simulated(kernel_cache, cache_folder, linker, monkeypatch):
 
 @pytest.fixture
 def simulated_cuda(kernel_cache, cache_folder, monkeypatch):
-    """Run CUDA's kernels for `arch="sm_80"` in the same simulation."""
+    """Run CUDA's kernels for any `arch` up to `sm_89` in the same simulation."""
     from tests.compiler.cuda.simulation.instructions import install
     from tests.compiler.rocm.simulation.waves import Simulation
 

@@ -4,9 +4,12 @@ The language's own primitives are those of a ROCm wave of 32. An asynchronous co
 and arrives only when it is waited for. WGMMA, TMA and clusters are not simulated.
 """
 
+import re
+from contextlib import nullcontext
+
 from llvmlite import ir
 
-from compiler.codegen.language import Val, as_index, builder, call, llvm_type, select, vector, when
+from compiler.codegen.language import Val, Var, as_index, builder, call, llvm_type, select, vector, when
 from compiler.codegen.memory import Pointer, Span
 from compiler.cuda import ptx
 from compiler.dtypes import FLOAT32, INT32, UINT8
@@ -31,12 +34,19 @@ def _shared(address, dtype):
     return Pointer(builder().bitcast(start, llvm_type(dtype).as_pointer(start.type.addrspace)), dtype)
 
 
-def _across_warp(name, dtype, *operands):
-    return Val(call(f"wave.{name}", llvm_type(dtype, 4), *(x.llvm for x in operands)), dtype).split()
+def _across_warp(name, dtype, *operands, count=4):
+    return Val(call(f"wave.{name}", llvm_type(dtype, count), *(x.llvm for x in operands)), dtype).split()
 
 
-def asm(text, *args, **results):
-    raise NotImplementedError(f"the simulator has no stand-in for {text}")
+def asm(text, *args, updates=(), **results):
+    """Only `mma.sync`, whose shape, types and registers are read from its text."""
+    if not (found := re.fullmatch(r"mma\.sync\.aligned\.(\w+)\.row\.col\.(\S+) {(.*)}, {(.*)}, {(.*)}, {(.*)};", text)):
+        raise NotImplementedError(f"the simulator has no stand-in for {text}")
+    shape, types, *lists = found.groups()
+    d, *operands = ([[*updates, *args][int(name.strip(" $"))] for name in names.split(",")] for names in lists)
+    assert [*map(id, d)] == [*map(id, updates)]
+    words = (vector([x.bitcast_to(INT32) for x in fragment]) for fragment in operands)
+    return _across_warp(f"mma.{shape}.{types}", d[0].dtype, *words, count=len(d))
 
 
 def shared_memory():
@@ -57,17 +67,23 @@ def cp_async_wait(pending):
     gpu().barrier()
 
 
+def load_chunk(source, is_valid=None):
+    words = Var(as_index(0).broadcast(4))
+    with nullcontext() if is_valid is None else when(is_valid):
+        words.set(Pointer.at(source.address, INT32).load_raw(Span(0, 4)))
+    return words.get()
+
+
+def store_chunk(to, words):
+    _shared(to, INT32).store(Span(0, 4), words)
+
+
 def load_shared(address, dtype, count):
     return _shared(address, dtype).load_raw(Span(0, count)).split()
 
 
 def ldmatrix(row_address, transposed=False):
     return _across_warp("ldmatrix" + ".trans" * transposed, INT32, vector(load_shared(row_address, INT32, 4)))
-
-
-def mma_sync(dtype, a, b, sums):
-    words = (vector([x.bitcast_to(INT32) for x in fragment]) for fragment in (a, b))
-    return _across_warp(f"mma.{dtype}", FLOAT32, *words, vector(sums))
 
 
 def round_to_tf32(bits):
@@ -94,9 +110,10 @@ STAND_INS = (
     cp_async,
     cp_async_commit,
     cp_async_wait,
+    load_chunk,
+    store_chunk,
     load_shared,
     ldmatrix,
-    mma_sync,
     round_to_tf32,
     pack_pair,
     store_if,

@@ -31,8 +31,50 @@ def multiply(a, b, c, d, dtype):
         d.view(np.float32)[:, :4] = sums + c.view(np.float32)[:, :4]
 
 
+def multiply_by_formulas(a, b, c, d, types, places):
+    """`places` holds the manual's formulas for A, B and C: the row and column of element i of thread t in group g."""
+    g, t = np.divmod(np.arange(32)[:, None], 4)
+    matrices = []
+    for registers, dtype, (count, place) in zip((a, b, c), types, places, strict=True):
+        rows, columns = np.broadcast_arrays(*place(g, t, np.arange(count)))
+        matrix = np.zeros((rows.max() + 1, columns.max() + 1))
+        assert matrix.size == len({*zip(rows.flat, columns.flat, strict=True)}) == 32 * count
+        matrix[rows, columns] = registers.view(dtype)[:, :count]
+        matrices.append(matrix)
+    with np.errstate(all="ignore"):
+        d.view(dtype)[:, :count] = (matrices[0] @ matrices[1] + matrices[2])[rows, columns]
+
+
+BYTES = np.uint8, np.int8, np.int32
+SUMS_OF_16_ROWS = 4, lambda g, t, i: (g + 8 * (i >= 2), 2 * t + (i & 1))
+FORMULAS = {
+    "m16n8k8.f32.f16.f16.f32": (
+        (np.float16, np.float16, np.float32),
+        (4, lambda g, t, i: (g + 8 * (i >= 2), 2 * t + (i & 1))),
+        (2, lambda g, t, i: (2 * t + i, g)),
+        SUMS_OF_16_ROWS,
+    ),
+    "m8n8k16.s32.u8.s8.s32": (
+        BYTES,
+        (4, lambda g, t, i: (g, 4 * t + i)),
+        (4, lambda g, t, i: (4 * t + i, g)),
+        (2, lambda g, t, i: (g, 2 * t + i)),
+    ),
+    "m16n8k32.s32.u8.s8.s32": (
+        BYTES,
+        (16, lambda g, t, i: (g + 8 * (i % 8 >= 4), 4 * t + (i & 3) + 16 * (i >= 8))),
+        (8, lambda g, t, i: (4 * t + (i & 3) + 16 * (i >= 4), g)),
+        SUMS_OF_16_ROWS,
+    ),
+}
 PTX_LAYOUTS = {
     "ldmatrix": partial(load_matrices, transposed=False),
     "ldmatrix.trans": partial(load_matrices, transposed=True),
-    **{f"mma.{np.dtype(dtype)}": partial(multiply, dtype=dtype) for dtype in (np.float32, np.float16, bfloat16)},
+    "mma.m16n8k8.f32.tf32.tf32.f32": partial(multiply, dtype=np.float32),
+    "mma.m16n8k16.f32.f16.f16.f32": partial(multiply, dtype=np.float16),
+    "mma.m16n8k16.f32.bf16.bf16.f32": partial(multiply, dtype=bfloat16),
+    **{
+        f"mma.{name}": partial(multiply_by_formulas, types=types, places=places)
+        for name, (types, *places) in FORMULAS.items()
+    },
 }
