@@ -10,6 +10,7 @@ from bot.core.formats.result import Kind, Outcome, PlannedRow, Result, Revision,
 from bot.core.progress import Progress
 from bot.judge import table
 from bot.measure.context import RunContext
+from bot.measure.gpu_choice import on_one_gpu
 from bot.measure.harness.discovery import discover_suites, offered_names
 from bot.measure.harness.edits import edited_benchmarks
 from bot.measure.harness.loop import measure_benchmarks
@@ -31,7 +32,8 @@ def open_run_context(sources: Sources, options: RunOptions, progress: Progress) 
         check_options(workspace, options)
         try:
             with provisioned(workspace, progress) as ready:
-                yield RunContext(ready, options, device, progress)
+                placed, device = on_one_gpu(ready, device)
+                yield RunContext(placed, options, device, progress)
         finally:
             trim_caches()
 

@@ -28,6 +28,7 @@ class Side:
     is_copy: bool  # whether the checkout is Pacebot's own copy, to which workers may write bytecode
     python: str | None = None  # of its own environment, if it does not run in Pacebot's
     shares_cache: bool = False  # with its other rows, with other commits and with the other side
+    adapter_env: Mapping[str, str] = field(default_factory=dict)  # numbers the GPUs as `row["device"]` does
 
     @property
     def checkout(self) -> Path:
@@ -49,6 +50,9 @@ class Side:
             "PYTHONDONTWRITEBYTECODE": "" if self.is_copy else "1"
         }
         return self.launch.with_defaults(defaults).with_env({"PACEBOT_CACHE": str(self.cache)})
+
+    def adapter_launch(self, threads: int) -> Launch:
+        return self.launch_for(threads).with_env(self.adapter_env)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class AdapterJob:
 
     def start(self) -> Worker:
         side = self.side.for_row(self.row.name)
-        return Worker(side.name, Path(worker.__file__), side.launch_for(self.row.threads), self.limits, side.python)
+        return Worker(side.name, Path(worker.__file__), side.adapter_launch(self.row.threads), self.limits, side.python)
 
     def send_load(self, process: Worker) -> None:
         process.send("load", **self.load_arguments())

@@ -14,6 +14,7 @@ from runners.git.repository import run_git
 from runners.host.caches import cache_root
 from runners.host.device_lock import device_lock
 from runners.host.machine import Device, Target, find_device, processor_name, versions
+from runners.host.nvidia import Gpu
 from runners.process.launch import Launch
 from runners.process.limited import Limits, default_memory_limit
 from runners.process.worker_client import Worker
@@ -48,6 +49,7 @@ class TargetCheck:
     unusable_reason: str | None = None
     crashed: bool = False  # the worker crashed while checking whether the target can be used
     kernels: tuple[KernelCheck, ...] = ()
+    gpu: Gpu | None = None
 
     @property
     def failures(self) -> list[KernelCheck]:
@@ -82,7 +84,7 @@ def check_target(target: Target, index: int, announce: Callable[[str], None]) ->
         except WorkerError as error:
             return TargetCheck(target, name, device.driver, unusable_reason=_describe_failure(error), crashed=True)
         kernels = () if unusable_reason else tuple(_check_kernels(device, announce))
-    return TargetCheck(target, name, device.driver, library, unusable_reason, kernels=kernels)
+    return TargetCheck(target, name, device.driver, library, unusable_reason, kernels=kernels, gpu=device.gpu)
 
 
 def _check_kernels(device: Device, announce: Callable[[str], None]) -> Iterator[KernelCheck]:

@@ -110,6 +110,7 @@ def kernel_families(target: Target) -> list[KernelFamily]:
         *_SHARED,
         *(replace(family, precision=each) for family in _PRODUCTS for each in ("fp32", "fp16", "bf16")),
         *(replace(family, precision="int8") for family in (_PRODUCT, _CONVOLUTION)),
+        replace(_CONVOLUTION, name="convolution of bytes", nodes="r = Relu(x) y = Conv(r, w, b)", precision="int8"),
         replace(_LARGE, precision="fp16"),
         *(replace(each, name=f"portable {each.name}", precision="fp16", options=portable) for each in _PRODUCTS),
         _kv_cache("one token", 1, 64, "fp16"),

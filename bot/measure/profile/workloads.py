@@ -28,7 +28,7 @@ def adapter_workload(job: AdapterJob, seconds: float) -> Workload:
         encode_request("block", seconds=WARM_UP_SECONDS),
         encode_request("block_with_net_time", seconds=seconds),
     ]
-    command, launch = (side.python or sys.executable, "-u", worker.__file__), side.launch_for(job.row.threads)
+    command, launch = (side.python or sys.executable, "-u", worker.__file__), side.adapter_launch(job.row.threads)
     return Workload(side.name, command, launch, job.limits, seconds, WORKER_LOOP, b"".join(requests))
 
 

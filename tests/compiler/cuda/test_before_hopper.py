@@ -21,9 +21,7 @@ def instructions(program):
     return {word.removeprefix("@wave.mma.") for word in words if word.startswith("@wave.mma.")}
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "padded" else pytest.param(name, marks=slow) for name in PRODUCTS]
-)
+@pytest.mark.parametrize("name", [name if name == "padded" else pytest.param(name, marks=slow) for name in PRODUCTS])
 def test_products_in_float16(t4, name):
     assert instructions(t4(*PRODUCTS[name], precision="fp16")) == {"m16n8k8.f32.f16.f16.f32"}
 
@@ -37,9 +35,7 @@ def test_every_tile(t4, monkeypatch, tmp_path, tile):
     t4(*product(130, 200, 136), precision="fp16")
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "causal" else pytest.param(name, marks=slow) for name in ATTENTION]
-)
+@pytest.mark.parametrize("name", [name if name == "causal" else pytest.param(name, marks=slow) for name in ATTENTION])
 def test_attention_in_float16(t4, name):
     program = t4(*ATTENTION[name], precision="fp16")
     assert (kinds(program), instructions(program)) == (["attention"], {"m16n8k8.f32.f16.f16.f32"})
