@@ -3,8 +3,9 @@
 import statistics
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from benchmarks.speed.torch_models import cuda_graphs
 from compiler.runtime.program import Program
 from runners.host.caches import cache_root
 from runners.zoo import ZooRow
-from runners.zoo.feeds import Arrays
-from tests.support.operation_count import gigaflops
+from runners.zoo.feeds import Arrays, NextToken
+from tests.support.operation_count import gigaflops, streamed_bytes
 from tests.support.programs import compile_row
 
 HEAT_ROUNDS, ROUNDS = 3, 15
@@ -27,11 +28,13 @@ PROFILES = 3
 Steps = Mapping[str, Callable[[], object]]
 
 
-def measure_against_torch(row: ZooRow, lock: GpuLock) -> dict[str, Any]:
+def measure_against_torch(row: ZooRow, lock: GpuLock, autotunes: bool) -> dict[str, Any]:
     """The row's record for the JSON file. A form of the peer that fails is left out, and named under `errors`."""
     batch, errors = row.batch("cuda"), list[str]()
     record: dict[str, Any] = {"gigaflops": gigaflops(row), "errors": errors}
     model, inputs = row.model(cache_root() / "zoo"), row.inputs(batch, seed=0)
+    if isinstance(row.recipe.feeds[0], NextToken):
+        record["streamed_bytes"] = streamed_bytes(model, inputs)
     start = time.perf_counter()
     program = compile_row(row, model, "cuda")
     record["compile_seconds"] = time.perf_counter() - start
@@ -44,6 +47,9 @@ def measure_against_torch(row: ZooRow, lock: GpuLock) -> dict[str, Any]:
             torch.backends.cudnn.benchmark = True  # not while building, which does not hold the lock
             with _noted(errors, "torch.compile"):
                 forwards["torch.compile"], record["first_call_seconds"] = cuda_graphs.compiled(peer, tensors, lock)
+            if autotunes:
+                with _noted(errors, "max-autotune"):
+                    forwards["max-autotune"] = cuda_graphs.autotuned(peer, tensors)
             torch.cuda.empty_cache()
 
     steps = {"ours": program.bind(inputs)}
@@ -66,6 +72,16 @@ def measure_against_torch(row: ZooRow, lock: GpuLock) -> dict[str, Any]:
     if not all(np.isfinite(output).all() for output in outputs.values()):
         raise ValueError("an output of ours is not finite")
     return record | {"lock_seconds": {"held": lock.held_seconds, "waited": lock.waited_seconds}}
+
+
+def measure_side_by_side(rows: Sequence[ZooRow], batch: int, lock: GpuLock) -> dict[str, Any]:
+    """Times our own programs for these rows in turns, all at one batch size."""
+    steps = {}
+    for row in rows:
+        program = compile_row(replace(row, gpu_batch=batch), row.model(cache_root() / "zoo"), "cuda")
+        steps[row.name] = program.bind(row.inputs(batch, seed=0))
+    with lock.alone():
+        return {"seconds": _timed(steps, ROUNDS)}
 
 
 @contextmanager

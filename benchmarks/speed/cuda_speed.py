@@ -1,11 +1,13 @@
 """Times the compiler beside PyTorch on an NVIDIA GPU, each replayed as one CUDA graph.
 
-    python -m benchmarks.speed.cuda_speed [ROW]... [--jobs N] [--json FILE]
+    python -m benchmarks.speed.cuda_speed [ROW]... [--jobs N] [--json FILE] [--no-max-autotune]
 
-Needs torch, torchvision, timm and transformers. The peer runs in the faster of two forms, torch.compile's or
-uncompiled, and fp32 rows allow TF32 on both sides. Rows compile side by side and take turns on the GPU, so compile
-times compare only with `--jobs 1`, and are cold only if PACEBOT_CACHE and TORCHINDUCTOR_CACHE_DIR are empty folders.
-Exits with 1 if anything failed.
+Needs torch, torchvision, timm and transformers. The peer runs in the fastest of three forms: uncompiled, or
+torch.compile's default or max-autotune. fp32 rows allow TF32 on both sides. A decode row's peak is the memory's
+bandwidth. The int8 row has no peer, so it is also timed at batch 256 beside our own fp16.
+
+Rows compile side by side and take turns on the GPU, so compile times compare only with `--jobs 1`, and are cold only if
+PACEBOT_CACHE and TORCHINDUCTOR_CACHE_DIR are empty folders. Exits with 1 if anything failed.
 """
 
 import argparse
@@ -32,6 +34,7 @@ from runners.zoo import ROWS, SUITES
 # The recipes that take longest to compile. They start first, so that none of them is left to finish alone.
 SLOWEST = ("nasnet", "densenet121", "tinyllama", "t5_encoder", "bert_large", "inception_v4", "dpn92")
 FEWEST_COMPILE_THREADS = 3  # of inductor's
+INT8_ROW, FP16_ROW, INT8_BATCH = "resnet50v1_int8", "resnet50v1_fp16", 256
 HEADING = (
     "| Row | Batch | Pacebot, a second | PyTorch | Ratio (quartiles) | PyTorch's form | Share of peak "
     "| Pacebot compiles, s | torch.compile, s |\n|:--|--:|--:|--:|--:|:--|--:|--:|--:|"
@@ -39,21 +42,28 @@ HEADING = (
 Record = dict[str, Any]
 
 
-# These two import torch themselves: every process that is spawned imports this module, the compiler's workers too.
+# These import torch themselves: every process that is spawned imports this module, the compiler's workers too.
 def measure_card() -> Record:
     from benchmarks.speed.torch_models import cuda_graphs, peak
 
     cuda_graphs.configure(lock := GpuLock(), compile_threads=1)
-    return {"machine": peak.machine(), "peak_teraflops": peak.teraflops(lock)}
+    return {"machine": peak.machine(), "peak_teraflops": peak.teraflops(lock), "bandwidth": peak.bytes_per_second(lock)}
 
 
-def measure_row(name: str, compile_threads: int) -> Record:
+def measure_row(name: str, compile_threads: int, autotunes: bool) -> Record:
     lock = GpuLock()
     from benchmarks.speed.cuda_one_row import measure_against_torch
     from benchmarks.speed.torch_models import cuda_graphs
 
     cuda_graphs.configure(lock, compile_threads)
-    return measure_against_torch(ROWS[name], lock)
+    return measure_against_torch(ROWS[name], lock, autotunes)
+
+
+def measure_int8() -> Record:
+    lock = GpuLock()
+    from benchmarks.speed.cuda_one_row import measure_side_by_side
+
+    return measure_side_by_side([ROWS[INT8_ROW], ROWS[FP16_ROW]], INT8_BATCH, lock)
 
 
 def in_own_process(measure: Callable[..., Record], *arguments: object) -> Record:
@@ -66,7 +76,7 @@ def in_own_process(measure: Callable[..., Record], *arguments: object) -> Record
         return {"errors": [f"measuring: {traceback.format_exc()}"]}
 
 
-def summarised(name: str, record: Record, peaks: dict[str, float]) -> tuple[str, Record]:
+def summarised(name: str, record: Record, card: Record) -> tuple[str, Record]:
     """The row's line of the table, and the figures in it that the record lacks."""
     row, seconds = ROWS[name], record.get("seconds")
     batch = row.batch("cuda")
@@ -77,7 +87,10 @@ def summarised(name: str, record: Record, peaks: dict[str, float]) -> tuple[str,
     if "peer" in seconds:
         line, figures["ratio"] = table_row(name, batch, seconds["ours"], seconds["peer"])
         figures["peer_rate"] = batch / statistics.median(seconds["peer"])
-    if peaks:
+    if "streamed_bytes" in record and "bandwidth" in card:
+        figures["share_of_bandwidth"] = record["streamed_bytes"] * figures["rate"] / batch / card["bandwidth"]
+        share = f"{figures['share_of_bandwidth']:.1%} of bandwidth"
+    elif peaks := card.get("peak_teraflops"):
         figures["share_of_peak"] = figures["rate"] * record["gigaflops"] / 1000 / peaks[row.precision]
         share = f"{figures['share_of_peak']:.1%}"
     form = record.get("form", "no peer") + " (see the errors)" * bool(record["errors"])
@@ -88,6 +101,13 @@ def summarised(name: str, record: Record, peaks: dict[str, float]) -> tuple[str,
 def print_errors(name: str, record: Record) -> None:
     for error in record.get("errors", ()):
         print(f"{name}, {error}", file=sys.stderr, flush=True)
+
+
+def print_int8(record: Record) -> None:
+    print_errors(f"{INT8_ROW} at batch {INT8_BATCH}", record)
+    if seconds := record.get("seconds"):
+        line, _ = table_row(INT8_ROW, INT8_BATCH, seconds[INT8_ROW], seconds[FP16_ROW])
+        print(f"\n| Row | Batch | int8, a second | Our fp16 | Ratio (quartiles) |\n|:--|--:|--:|--:|--:|\n{line}")
 
 
 def print_summary(rows: dict[str, Record]) -> None:
@@ -106,6 +126,7 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", metavar="ROW", default=SUITES["full"], help="default: the suite full")
     parser.add_argument("--jobs", type=int, default=min(cores, 14), help="rows at a time; 14 suit an 80 GB card")
     parser.add_argument("--json", type=Path, metavar="FILE", help="every figure and our profiles, saved after each row")
+    parser.add_argument("--no-max-autotune", action="store_true", help="leave out the form that is slowest to compile")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in ROWS]:
         parser.error(f"no zoo row is named {unknown[0]!r}; the rows are {', '.join(ROWS)}")
@@ -116,17 +137,26 @@ def main() -> int:
     threads, rows = max(cores // min(arguments.jobs, len(names)), FEWEST_COMPILE_THREADS), dict[str, Record]()
     with ThreadPoolExecutor(arguments.jobs) as jobs:
         card_job = jobs.submit(in_own_process, measure_card)
-        row_jobs = {jobs.submit(in_own_process, measure_row, name, threads): name for name in names}
+        int8_job = jobs.submit(in_own_process, measure_int8) if INT8_ROW in names else None
+        row_jobs = {
+            jobs.submit(in_own_process, measure_row, name, threads, not arguments.no_max_autotune): name
+            for name in names
+        }
         try:
             card = card_job.result()
             print_errors("The card", card)
             peaks = card.get("peak_teraflops", {})
             listed = ", ".join(f"{precision} {peak:,.0f}" for precision, peak in peaks.items()) or "unknown"
-            print(f"{card.get('machine', 'A GPU')}. Peak TFLOP/s, as large matrix products reach: {listed}.\n")
-            print(HEADING, flush=True)
+            print(f"{card.get('machine', 'A GPU')}. Peak TFLOP/s, as large matrix products reach: {listed}.")
+            if "bandwidth" in card:
+                print(f"Memory bandwidth, as a large sum or copy reaches: {card['bandwidth'] / 1e9:,.0f} GB/s.")
+            if int8_job:
+                card["int8"] = int8_job.result()
+                print_int8(card["int8"])
+            print(f"\n{HEADING}", flush=True)
             for job in as_completed(row_jobs):
                 name, record = row_jobs[job], job.result()
-                line, figures = summarised(name, record, peaks)
+                line, figures = summarised(name, record, card)
                 rows[name] = {"batch": ROWS[name].batch("cuda"), **figures, **record}
                 print(line, flush=True)
                 print_errors(name, record)
@@ -136,7 +166,7 @@ def main() -> int:
         finally:
             jobs.shutdown(cancel_futures=True)  # after an interrupt, no further row starts
     print_summary(rows)
-    return int(any(record.get("errors") for record in (card, *rows.values())))
+    return int(any(record.get("errors") for record in (card, card.get("int8", {}), *rows.values())))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""Counts a zoo row's FLOPs for one sample from its graph's shapes, without building or reading a model file."""
+"""Counts a zoo row's work: its FLOPs, from its graph's shapes and with no model file, and a decode step's bytes."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -87,3 +88,14 @@ def outline(row: ZooRow) -> Outline:
 def gigaflops(row: ZooRow) -> float:
     """Of the convolutions and matrix products. A multiply-add counts 2, and causal attention counts in full."""
     return outline(row).gigaflops
+
+
+def streamed_bytes(model: Path, inputs: dict[str, np.ndarray]) -> int:
+    """What a decode step must read: every weight but the rotary tables, and the keys and values that are in use."""
+    weights = (
+        math.prod(each.dims) * onnx.helper.tensor_dtype_to_np_dtype(each.data_type).itemsize
+        for each in onnx.load(model, load_external_data=False).graph.initializer
+        if not each.name.endswith("_cache")
+    )
+    past, cross = (sum(x.nbytes for name, x in inputs.items() if name.startswith(kind)) for kind in ("past", "cross"))
+    return int(sum(weights) + past * inputs["attention_mask"].mean() + cross)

@@ -29,6 +29,16 @@ def configure(lock: GpuLock, compile_threads: int) -> None:
     warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
 
 
+def autotuned(model: nn.Module, inputs: Sequence[Tensor]) -> Forward:
+    """torch.compile's form in the mode max-autotune, less its own CUDA graph, since `Captured` makes one.
+
+    Its first run goes on compiling for minutes, so only each timing of a candidate takes the lock.
+    """
+    forward = torch.compile(model, mode="max-autotune-no-cudagraphs", dynamic=False)
+    forward(*inputs)
+    return forward
+
+
 def compiled(model: nn.Module, inputs: Sequence[Tensor], lock: GpuLock) -> tuple[Forward, float]:
     """torch.compile's form, and the seconds of its first call, less those spent waiting for the GPU.
 
