@@ -7,6 +7,7 @@ from cuda.bindings import nvjitlink
 
 from compiler.codegen.kernel import numba_function
 from compiler.cuda import turing
+from compiler.cuda.driver import TOOLKIT_MAJOR
 from compiler.cuda.machine import CudaMachine, TuringMachine
 from compiler.cuda.numba_cuda import cuda, intrinsic, types
 from compiler.cuda.runtime import supports_dependent_launch
@@ -27,6 +28,11 @@ def build_ptx(kernel: Any, arch: str) -> str:
 
 def assemble(text: str, arch: str) -> tuple[bytes, str]:
     """Returns the cubin, and the assembler's report of registers and spills."""
+    if (major := nvjitlink.version()[0]) > TOOLKIT_MAJOR:  # a CUDA 12 driver would refuse its cubins
+        raise RuntimeError(
+            f"packages of both CUDA {TOOLKIT_MAJOR} and CUDA {major} are installed. "
+            "Install Pacebot in a fresh environment, with only one of the extras `cuda` and `cuda12`"
+        )
     linker = nvjitlink.create(2, [f"-arch={arch}", "-Xptxas=-v"])
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text.encode(), len(text), "kernel")

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 
 import compiler
+from bot.cli.doctor.families import kernel_families
 from compiler.cache import Cache
 from compiler.cuda import build, tiles
 from compiler.cuda.fragments import permuted_column
 from compiler.runtime.executable import Location
+from runners.host.machine import Target
 from tests.compiler.models import LIMITS, Checker, arrays, assert_close, attention, kinds, write_model
 from tests.compiler.tiled_models import grouped_heads
+from tests.support.nvidia_machine import SHARED_BYTES
 
 RESIDUAL_BLOCK = (
     "a = Conv<pads=[1,1,1,1]>(x, w1) r = Relu(a) p = MaxPool<kernel_shape=[2,2]>(r) b = Conv<pads=[1,1,1,1]>(p, w2, b2)"
@@ -55,6 +58,7 @@ def compile_for(tmp_path, monkeypatch, own_cache):
         ("sm_90a", "fp32", ["k8.f32.tf32.tf32"]),
         ("sm_86", "fp32", ["m16n8k8.row.col.f32.tf32"]),
         ("sm_80", "bf16", ["m16n8k16.row.col.f32.bf16"]),
+        ("sm_75", "fp16", ["m16n8k8.row.col.f32.f16"]),
         ("sm_120", "fp16", ["m16n8k16.row.col.f32.f16"]),
     ],
 )
@@ -64,6 +68,24 @@ def test_convolutions_compile_to_tensor_cores(compile_for, arch, precision, inst
     assert [text for text in instructions if text not in ptx] == []
     assert ("wgmma" in ptx) == (arch == "sm_90a")
     assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_75", "sm_86"])
+def test_the_doctors_families_fit_the_smaller_cards(compile_for, tmp_path, arch):
+    """The assembler also refuses any instruction that the card lacks."""
+    for family in kernel_families(Target.CUDA):
+        np.savez(samples := tmp_path / "samples.npz", **arrays(family.inputs))
+        settings = {"precision": family.precision, "calibration": samples, "options": family.options}
+        program, _, report = compile_for(family.nodes, family.inputs, family.weights, arch=arch, **settings)
+        assert max(step.grid.shared_bytes for step in program._executable.steps) <= SHARED_BYTES[arch], family
+        assert set(re.findall(r"(\d+) bytes spill stores", report)) <= {"0"}, family
+
+
+def test_an_assembler_that_is_newer_than_the_bindings_is_refused(monkeypatch):
+    monkeypatch.setattr(build, "TOOLKIT_MAJOR", build.TOOLKIT_MAJOR - 1)
+    with pytest.raises(RuntimeError, match="fresh environment"):
+        build.assemble("", "sm_75")
 
 
 def test_a_product_that_is_compared_is_not_fused(compile_for):

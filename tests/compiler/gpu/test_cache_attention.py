@@ -20,6 +20,7 @@ from compiler.graph.graph import Graph, Node, Origin, Value
 from compiler.graph.primitives import CachedAttention
 from tests.compiler.models import LIMITS, assert_close, write_model
 from tests.support.code_objects import checked
+from tests.support.nvidia_machine import SHARED_BYTES
 
 TYPES = {"fp32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
 PUBLISHED_DEPTHS = [32, 40, 48, 64, 72, 80, 96, 100, 112, 120, 128, 160, 192, 256, 512]
@@ -129,7 +130,7 @@ def test_one_program_serves_every_position(simulate, name, arch, precision, laun
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", TYPES)
-@pytest.mark.parametrize("arch", ["sm_80", "gfx942", "gfx1100", "gfx1030"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "gfx942", "gfx1100", "gfx1030"])
 @pytest.mark.parametrize("name", CASES)
 def test_every_case(simulate, name, arch, precision):
     simulate(CASES[name], arch, precision)
@@ -137,7 +138,9 @@ def test_every_case(simulate, name, arch, precision):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("depth", PUBLISHED_DEPTHS)
-@pytest.mark.parametrize(("arch", "precision"), [("sm_80", "fp16"), ("sm_80", "fp32"), ("gfx1201", "bf16")])
+@pytest.mark.parametrize(
+    ("arch", "precision"), [("sm_75", "fp16"), ("sm_80", "fp16"), ("sm_80", "fp32"), ("gfx1201", "bf16")]
+)
 def test_every_head_size(simulate, depth, arch, precision):
     simulate(Case(tokens=12, depth=depth, capacity=66, scale=depth**-0.5), arch, precision)
 
@@ -203,10 +206,10 @@ def test_hopper_uses_tensor_cores_and_loads_nothing_before_its_wait(assembled, t
 @pytest.mark.parametrize("precision", TYPES)
 @pytest.mark.parametrize("depth", PUBLISHED_DEPTHS)
 @pytest.mark.parametrize("tokens", [1, 512])
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a"])
 def test_every_head_size_compiles_for_cuda(assembled, arch, tokens, depth, precision):
     steps, _, _ = assembled(Case(tokens, depth, 512, group=4), arch, precision)
-    assert max(step.grid.shared_bytes for step in steps) <= 99 << 10
+    assert max(step.grid.shared_bytes for step in steps) <= SHARED_BYTES["sm_75" if arch == "sm_75" else "sm_86"]
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def layer(rows, depth, columns, dtype=np.float32, **formats):
         *(
             slow(*each)
             for each in itertools.product(
-                ["sm_80", "gfx908", "gfx942", "gfx1100", "gfx1201", "gfx906", "gfx1030"],
+                ["sm_75", "sm_80", "gfx908", "gfx942", "gfx1100", "gfx1201", "gfx906", "gfx1030"],
                 ["fp32", "fp16", "bf16"],
                 [1, 19],
                 [np.float32],
@@ -58,13 +58,13 @@ def layer(rows, depth, columns, dtype=np.float32, **formats):
     ],
 )
 def test_each_way_to_multiply(gpu, precision, rows, dtype, formats):
-    limit = LIMITS["tf32"] if (gpu.settings["target"], precision, rows) == ("cuda", "fp32", 19) else LIMITS[precision]
+    limit = LIMITS["tf32"] if (gpu.settings["arch"], precision, rows) == ("sm_80", "fp32", 19) else LIMITS[precision]
     assert kinds(
         gpu(*layer(rows, 1040 if rows < 4 else 272, 44, dtype, **formats), precision=precision, limit=limit)
     ) == [PRODUCT]
 
 
-@pytest.mark.parametrize("arch", [slow("sm_80"), slow("gfx1201"), CARD])
+@pytest.mark.parametrize("arch", [slow("sm_75"), slow("sm_80"), slow("gfx1201"), CARD])
 @pytest.mark.parametrize(
     ("bits", "block", "depth"), [(4, 16, 45), (4, 16, 64), (4, 64, 200), (8, 16, 45), (8, 256, 300)]
 )
