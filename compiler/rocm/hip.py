@@ -12,9 +12,10 @@ from typing import Any
 
 from compiler.gpu.runtime import Driver
 
-# Not ROCm 5's, which lays out a device's properties differently and does not know the newer cards.
+# ROCm 5 lays out a device's properties differently, and 6.0 has hipExtModuleLaunchKernel only under its C++ name.
 LIBRARIES = ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so")
 OUT_OF_MEMORY = 2
+MAX_GRID_THREADS = 2**32 - 1  # a dispatch packet counts threads, where CUDA counts blocks
 
 
 class Dim3(Structure):
@@ -42,10 +43,18 @@ class Properties(Structure):
         ("_1", c_size_t * 16),
         ("_2", c_int),
         ("multiProcessorCount", c_int),
-        ("_3", c_size_t * 96),
+        ("_3", c_int * 48),
+        ("pciBusID", c_int),
+        ("pciDeviceID", c_int),
+        ("pciDomainID", c_int),
+        ("_4", c_int * 141),
         ("gcnArchName", c_char * 256),
-        ("_4", c_size_t * 7),
+        ("_5", c_size_t * 7),
     )
+
+    @property
+    def pci_address(self) -> str:
+        return f"{self.pciDomainID:04x}:{self.pciBusID:02x}:{self.pciDeviceID:02x}"
 
 
 # For each call: the type of what it makes, whose address is its first argument, and its other arguments' types.

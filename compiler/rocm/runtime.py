@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from compiler.gpu.runtime import GraphRuntime, KernelArguments
-from compiler.rocm.architectures import find_architecture
-from compiler.rocm.hip import DRIVER, Dim3, KernelNode, call, find_device
+from compiler.rocm.architectures import Architecture, find_architecture
+from compiler.rocm.hip import DRIVER, MAX_GRID_THREADS, Dim3, KernelNode, Properties, call, find_device
 from compiler.runtime.executable import Executable, Step
 from compiler.runtime.weights import LoadedWeights
 from compiler.target import Target
@@ -22,17 +22,33 @@ def describe(arch: str | None, precision: str, threads: int, device: int) -> Tar
         card = find_device(device)
     except RuntimeError as error:
         raise RuntimeError(f"{error}. Compiling alone needs only an `arch`") from None
-    row = find_architecture(card.gcnArchName.decode())
+    row = _architecture_of(card, device)
     units = card.multiProcessorCount * (2 if row.wave == 32 else 1)  # on RDNA, HIP counts pairs of compute units
     return Target("rocm", row.name, precision, processors=units, gpu_name=f"{card.name.decode()} ({row.name})")
+
+
+def _architecture_of(card: Properties, device: int) -> Architecture:
+    try:
+        return find_architecture(card.gcnArchName.decode())
+    except ValueError as error:
+        raise ValueError(
+            f"GPU {device} is the {card.name.decode()}, and {error}. Choose another GPU or, if this one runs the code "
+            "of a listed one, set HSA_OVERRIDE_GFX_VERSION, such as to 10.3.0 for gfx1030"
+        ) from None
 
 
 class Runtime(GraphRuntime):
     def __init__(
         self, executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Self | None = None
     ) -> None:
-        if (arch := find_architecture(find_device(device).gcnArchName.decode()).name) != target.arch:
+        if (arch := _architecture_of(find_device(device), device).name) != target.arch:
             raise RuntimeError(f"GPU {device} cannot run code for {target.arch}: it is a {arch}")
+        for step in executable.steps:  # a timed launch would wrap the count, and run only some of the blocks
+            if step.grid and (threads := step.grid.blocks * step.grid.threads) > MAX_GRID_THREADS:
+                raise ValueError(
+                    f"The {step.kind} of {step.label} needs {threads:,} threads, and HIP launches at most "
+                    f"{MAX_GRID_THREADS:,}. Use a smaller batch"
+                )
         super().__init__(executable, weights, DRIVER, partial(call, "hipSetDevice", device), owner)
 
     def _add_kernel(self, graph: Any, step: Step) -> Any:

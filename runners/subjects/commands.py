@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from runners.host import amd
 from runners.host.machine import Device, Target
 from runners.host.page_cache import reload_programs
 from runners.process.launch import Launch
@@ -144,6 +145,5 @@ def visible_device_variables(device: Device) -> dict[str, str]:
     if device.target is Target.CUDA:
         return {"CUDA_VISIBLE_DEVICES": device.identity}
     if device.target is Target.ROCM:
-        visible = os.environ.get("HIP_VISIBLE_DEVICES", "").replace(",", " ").split()
-        return {"HIP_VISIBLE_DEVICES": visible[device.index] if device.index < len(visible) else str(device.index)}
+        return {"HIP_VISIBLE_DEVICES": str(amd.find_card(device.index).ordinal)}
     return {}

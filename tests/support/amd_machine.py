@@ -10,7 +10,10 @@ VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICE
 def install(monkeypatch, root, *cards):
     """Nine CPUs come first, so that the GPUs' folders do not sort as text."""
     nodes = [{"cpu_cores_count": 8, "simd_count": 0}] * 9
-    nodes += [card | {"drm_render_minor": 128 + number} for number, card in enumerate(cards)]
+    nodes += [
+        card | {"drm_render_minor": 128 + number, "location_id": 0xC100 + (number << 8)}
+        for number, card in enumerate(cards)
+    ]
     files = {"dev/kfd": ""} | {f"dev/dri/renderD{128 + number}": "" for number in range(len(cards))}
     for number, node in enumerate(nodes):
         files[f"sys/class/kfd/kfd/topology/nodes/{number}/properties"] = "".join(f"{k} {v}\n" for k, v in node.items())

@@ -11,6 +11,7 @@ from pathlib import Path
 from bot.cli.doctor.families import KernelFamily, kernel_families
 from runners.errors import SetupError, WorkerError
 from runners.git.repository import run_git
+from runners.host import amd
 from runners.host.caches import cache_root
 from runners.host.device_lock import device_lock
 from runners.host.machine import Device, Target, find_device, processor_name, versions
@@ -81,6 +82,8 @@ def check_target(target: Target, index: int, announce: Callable[[str], None]) ->
             with _start_worker() as worker:
                 unusable_reason = worker.call("unusable_reason", target=target, device=index)
                 library = worker.call("hip_library") if target is Target.ROCM else None
+                if library and not unusable_reason:
+                    unusable_reason = amd.check_numbering(index, worker.call("hip_pci_address", device=index))
         except WorkerError as error:
             return TargetCheck(target, name, device.driver, unusable_reason=_describe_failure(error), crashed=True)
         kernels = () if unusable_reason else tuple(_check_kernels(device, announce))

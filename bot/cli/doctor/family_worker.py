@@ -17,6 +17,7 @@ if __name__ == "__main__":  # started by path, and Pacebot need not be installed
 import compiler
 from bot.cli.doctor.families import KernelFamily
 from bot.report.accuracy import describe_failure
+from compiler.rocm import hip
 from runners.models.accuracy import check_accuracy
 from runners.models.calibration import save_arrays
 from runners.models.reference import reference_outputs
@@ -38,6 +39,9 @@ class KernelChecker:
     def hip_library(self) -> str | None:
         """Returns the path of the loaded HIP library, whose name holds its version. A machine often has several."""
         return next((each.path for each in psutil.Process().memory_maps() if "libamdhip64" in each.path), None)
+
+    def hip_pci_address(self, device: int) -> str:
+        return hip.find_device(device).pci_address
 
     def check_family(self, fields: dict[str, Any], target: str, device: int, limit: float) -> dict[str, Any]:
         """Checks both `run` and `profile`, which a GPU launches differently, each on inputs of its own."""

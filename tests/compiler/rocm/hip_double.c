@@ -112,6 +112,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int number) { /* 
     strcpy(properties->name, CARDS[number].name);
     strcpy(properties->gcnArchName, CARDS[number].arch);
     properties->multiProcessorCount = CARDS[number].processors;
+    properties->pciDomainID = 0, properties->pciBusID = 0xc1 + number, properties->pciDeviceID = 0;
     return hipSuccess;
 }
 

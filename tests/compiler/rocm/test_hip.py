@@ -22,6 +22,7 @@ from bot.cli.doctor import checks
 from compiler.cache import Cache
 from compiler.planning import autotune
 from compiler.rocm import hip
+from compiler.rocm.architectures import ARCHITECTURES
 from compiler.rocm.runtime import Runtime, describe
 from compiler.runtime.executable import Location, Region
 from runners.host.machine import Target
@@ -284,6 +285,20 @@ def test_the_card_decides_the_target(double):
     assert targets[0].gpu_name == "AMD Instinct MI210 (gfx90a)"
 
 
+def test_a_card_that_the_compiler_does_not_know_is_named_with_the_ways_out(double, monkeypatch):
+    monkeypatch.delitem(ARCHITECTURES, "gfx1201")
+    with pytest.raises(ValueError, match=r"GPU 1 is the AMD Radeon RX 9070 XT, .*'gfx1201'.*HSA_OVERRIDE_GFX_VERSION"):
+        describe(None, "fp32", 1, 1)
+
+
+def test_a_grid_of_more_threads_than_hip_counts_is_refused(double, compile_model):
+    executable = compile_model()._executable
+    step = executable.steps[0]
+    huge = replace(step, grid=replace(step.grid, blocks=2**32 // step.grid.threads))
+    with pytest.raises(ValueError, match=r"needs 4,294,967,296 threads.*smaller batch"):
+        Runtime(replace(executable, steps=(huge,)), {}, describe(None, "fp16", 1, 0), 0)
+
+
 def test_the_wrong_gpu_or_none_is_named(double, compile_model):
     with pytest.raises(RuntimeError, match="GPU 0 cannot run code for gfx1201: it is a gfx90a"):
         compile_model(arch="gfx1201").run(INPUTS)
@@ -324,6 +339,16 @@ def test_doctor_launches_every_family_and_sees_that_nothing_was_computed(double,
     assert found.library.endswith("libamdhip64.so.6")
     assert len(found.kernels) == len(checks.kernel_families(Target.ROCM))
     assert [each.failure for each in found.kernels if "over the limit" not in str(each.failure)] == []
+
+
+@pytest.mark.zoo
+def test_doctor_sees_when_hip_numbers_the_cards_differently(double, linker, tmp_path, monkeypatch):
+    """HIP leaves out a card that it does not support, and the driver's files do not tell which those are."""
+    install(monkeypatch, tmp_path, MI250, RX9070)
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1")  # which the double ignores
+    found = checks.check_target(Target.ROCM, 0, print)
+    assert re.search(r"HIP's GPU 0 is at 0000:c1:00, .* 0000:c2:00.*ROCR_VISIBLE_DEVICES", found.unusable_reason)
+    assert found.kernels == ()
 
 
 @pytest.mark.zoo
