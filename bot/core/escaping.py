@@ -1,6 +1,7 @@
 """Escapes untrusted text for markdown and terminals, so that it adds no markup, mention or control sequence."""
 
 import re
+import shlex
 import unicodedata
 
 LONGEST_NAME = 200
@@ -33,6 +34,20 @@ def code_span(text: object, longest: int = LONGEST_NAME) -> str:
     fence = "`" * (_longest_backticks(line) + 1)
     padding = " " if line.strip(" ") and (line[0] in "` " or line[-1] in "` ") else ""
     return f"{fence}{padding}{line}{padding}{fence}"
+
+
+def shell_word(word: str) -> str:
+    """Quote a word on one line, so that bash and zsh both read it back unchanged."""
+    if word.isprintable():
+        quoted = shlex.quote(word)
+        return f"'{quoted}'" if quoted.startswith("=") else quoted  # to zsh, =name is the path of a program
+
+    def escaped(c: str) -> str:
+        if c.isprintable() and c not in "\\'!":
+            return c
+        return "\\n" if c == "\n" else "".join(f"\\x{byte:02x}" for byte in c.encode(errors="replace"))
+
+    return f"$'{''.join(map(escaped, word))}'"
 
 
 def table_cell(markdown: str) -> str:

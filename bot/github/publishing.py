@@ -71,6 +71,7 @@ def publish(uploaded: UntrustedResults, pull: PullRequest, context: StatusContex
         table = uploaded.judged(gate, by_real_login)
         set_verdict_status(pull, context, table)
     table = replace(table, alerts=open_alerts(repository, ((row.name, row.target) for row in table.rows)))
+    table = replace(table, is_from_fork=state.is_fork)
     if (head := pull.state().head) != commit:  # retries may have taken minutes
         return _stale_result_message(pull, commit, head)
     text = markdown.comment(table, context.link, f"/{context.name}" if context.has_commands else None)

@@ -24,6 +24,7 @@ class MergedResults:
     accepted: tuple[Acceptance, ...] = ()
     coverage: Coverage | None = None
     alerts: tuple[tuple[int, TrackedRow], ...] = ()  # the default branch's open alerts, after their issue numbers
+    is_from_fork: bool = False
 
     @property
     def verdict(self) -> Verdict:

@@ -41,7 +41,7 @@ def provisioned(workspace: Workspace, progress: Progress) -> Iterator[Workspace]
         if any(checkout.subject.setup for checkout in copies):
             checkouts = Builder(workspace, partial(_make_launch, workspace), progress, builds_in_use).build_all()
             trim_builds()
-        installed = _install_environments(workspace) if workspace.sources.install else {}
+        installed = _install_environments(workspace, progress) if workspace.sources.install else {}
         ready = {side: _make_runnable(workspace, checkout, installed.get(side)) for side, checkout in checkouts.items()}
         yield replace(workspace, checkouts=ready)
 
@@ -95,8 +95,8 @@ def _configured_python(workspace: Workspace, checkout: SideCheckout) -> str | No
     return str((None if checkout.subject.setup else workspace.locate(side, python)) or folder / python)
 
 
-def _install_environments(workspace: Workspace) -> dict[str, Path]:
-    """Run the action's `install` in a new environment for each side, and return their Pythons.
+def _install_environments(workspace: Workspace, progress: Progress) -> dict[str, Path]:
+    """Run the install command in a new environment for each side, and return their Pythons.
 
     The sides get one each even if their pins agree. In a shared one, a command that installs the checkout would give
     both the same code.
@@ -107,6 +107,7 @@ def _install_environments(workspace: Workspace) -> dict[str, Path]:
         if checkout.subject.python:
             continue
         folder = checkout.folder
+        progress.doing(f"Installing the {side}'s dependencies")
         try:
             pythons[side] = make_environment(install, folder, scratch / f"{side}-environment")
         except SetupError:

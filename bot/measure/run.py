@@ -90,6 +90,7 @@ def _settings(workspace: Workspace, options: RunOptions) -> Settings:
         subject=workspace.checkouts[HEAD].subject.name,
         budget_seconds=options.budget_seconds,
         config_from=workspace.sources.gate.commit if workspace.sources.gate else None,
+        has_chosen_rows=bool(options.rows or options.also),
     )
 
 

@@ -4,7 +4,6 @@ All three render the same sentences. They differ in the filters that escape a us
 """
 
 import re
-import shlex
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -22,6 +21,7 @@ from bot.core.formats.result import (
     MetricProblem,
     MetricVerdict,
     Row,
+    Settings,
     Speed,
     Status,
     Verdict,
@@ -35,6 +35,7 @@ from runners.profiling import advice
 from runners.subjects.output_formats.registry import FORMATS
 
 LONGEST_COMMAND = 2000
+CUT_SHORT = " (cut short: take the rest from each row's command in the result file)"
 MAX_NAMED_ROWS = 10
 LONGEST_NOTE = 500
 
@@ -89,7 +90,7 @@ def _environment(code: Callable[..., str], strong: Callable[[str], str], log: Ca
         "words": partial(_words, code),
         "sentence": lambda text: text if _PLAIN_SENTENCE.fullmatch(text) else code(text, LONGEST_NOTE),
         "advice": lambda text: text if text in advice.SENTENCES else code(text, LONGEST_NOTE),
-        "command": lambda arguments: code(_join_command(arguments), LONGEST_COMMAND),
+        "command": partial(_command, code),
         "command_for_all": _command_for_all,
         "reading_range": view.reading_range,
         "kernel_labels": view.kernel_labels,
@@ -135,20 +136,22 @@ def _words(code: Callable[[str], str], text: str, count: int = 1) -> str:
     return f"{words} kernels" if count > 1 else words
 
 
-def _join_command(arguments: Sequence[str]) -> str:
-    """A command that is too long loses its last words. A cut inside one could undo its quoting."""
-    lengths = accumulate(len(shlex.quote(word)) + 1 for word in arguments)
-    return shlex.join(word for word, length in zip(arguments, lengths, strict=True) if length <= LONGEST_COMMAND)
+def _command(code: Callable[..., str], arguments: Sequence[str]) -> str:
+    """A command that is too long loses its last words, and says so. A cut inside one could undo its quoting."""
+    words = [*map(escaping.shell_word, arguments)]
+    lengths = accumulate(len(word) + 1 for word in words)
+    kept = [word for word, length in zip(words, lengths, strict=True) if length <= LONGEST_COMMAND]
+    return code(" ".join(kept), LONGEST_COMMAND) + (CUT_SHORT if kept != words else "")
 
 
-def _command_for_all(rows: Sequence[Row], suite: str | None) -> list[str]:
-    """One command that measures all these rows: it names them if they are few, and otherwise names their suite."""
+def _command_for_all(rows: Sequence[Row], settings: Settings) -> list[str]:
+    """One command that measures all these rows. If they are many and one suite holds them, it names the suite."""
     if len(rows) == 1:
         return list(rows[0].reproduce)
     shared, _ = _split_off_row(rows[0].reproduce)
-    if len(rows) <= MAX_NAMED_ROWS:
+    if len(rows) <= MAX_NAMED_ROWS or settings.has_chosen_rows:
         return shared + [word for row in rows for word in _split_off_row(row.reproduce)[1]]
-    return shared + (["--suite", suite] if suite else [])
+    return shared + (["--suite", settings.suite] if settings.suite else [])
 
 
 def _split_off_row(command: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -61,7 +61,7 @@ def _token_options() -> tuple[str, ...]:
 def _fetch_lfs_and_submodules(origin: GitSource, commits: Collection[str]) -> None:
     history = ("log", "-1", "--format=%H", "--full-history", *commits)
     uses_lfs = origin.query(*history, "-Gfilter=lfs", "--", ":(top,glob)**/.gitattributes")
-    if uses_lfs and origin.query("lfs", "fetch", "origin", *commits, GIT_TERMINAL_PROMPT="0") is None:
+    if uses_lfs and origin.query("lfs", "fetch", "origin", *commits) is None:
         _warn("Could not fetch every Git LFS file. Check that git-lfs is installed, and that the token can read them.")
     if not origin.query(*history, "--", ":(top).gitmodules"):
         return

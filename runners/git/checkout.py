@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runners.errors import SetupError
-from runners.git.repository import Repository
+from runners.git.repository import Repository, run_git, without_passwords
 from runners.git.revisions import SourceVersion
 from runners.git.submodules import GitSource, Submodule, find_submodules, git_source_of
 
@@ -44,7 +44,14 @@ class _CheckoutWriter:
         with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
             env, copy = _git_locations(source, Path(scratch), destination), Repository(destination)
             copy.git(*WHOLE_TREE, "read-tree", "--no-recurse-submodules", commit, env=env)
-            copy.git(*WHOLE_TREE, "checkout-index", "--all", env=env)
+            # Git LFS and a partial clone download what they lack here.
+            written = run_git(destination, *WHOLE_TREE, "checkout-index", "--all", env=env, may_prompt=False)
+            if written.returncode:
+                raise SetupError(
+                    f"Could not write the files of {commit:.12}. If some are not downloaded yet, check the network, "
+                    f"or check that commit out once yourself, so that git can ask for a password.\n"
+                    + without_passwords(written.stderr.strip())
+                )
             index = copy.git(*WHOLE_TREE, "ls-files", "--stage", "-z", env=env)
         self._finish(source, commit, index, destination)
 

@@ -1,35 +1,52 @@
 """Runs git, and wraps the read-only queries that Pacebot makes of a repository."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from runners.errors import SetupError
+from runners.host.unattended import run_unattended
 
 SHALLOW_CLONE_ADVICE = (
     "This is a shallow clone: run `git fetch --unshallow`, or set `fetch-depth: 0` on actions/checkout."
 )
+NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
+CAPTURED: dict[str, Any] = {
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.PIPE,
+    "encoding": "utf-8",
+    "errors": "surrogateescape",
+}
 
 
 def run_git(
-    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str = ""
+    folder: Path,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    may_prompt: bool = True,
+    timeout: float | None = None,
 ) -> subprocess.CompletedProcess[str]:
+    # Encode as the output is decoded, whatever the locale, so that a file's name can be passed back to git.
+    command: list[str | bytes] = ["git", "-C", str(folder)]
+    command += [each.encode("utf-8", "surrogateescape") for each in arguments]
     # Without GIT_OPTIONAL_LOCKS, `git status` rewrites the index.
-    environment = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+    environment = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", **({} if may_prompt else NO_PROMPTS), **(env or {})}
     try:
-        return subprocess.run(
-            # Encode as the output is decoded, whatever the locale, so that a file's name can be passed back to git.
-            ["git", "-C", str(folder), *(each.encode("utf-8", "surrogateescape") for each in arguments)],
-            env=environment,
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-        )
+        if may_prompt:
+            return subprocess.run(command, input=stdin, timeout=timeout, env=environment, **CAPTURED)
+        return run_unattended(command, stdin, timeout, env=environment, **CAPTURED)
     except FileNotFoundError:
         raise SetupError("git was not found on the PATH. Install it and try again.") from None
+
+
+def without_passwords(message: str) -> str:
+    """Removes the user and password from each URL. A token may be either."""
+    return re.sub(r"(?<=://)[^/\s]+@", "", message)
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,10 @@ class Repository:
     def default_branch(self) -> str | None:
         names = ["origin/HEAD", "main", "master", "origin/main", "origin/master"]
         return next((name for name in names if self.lookup(name)), None)
+
+    def remotes(self) -> list[str]:
+        """Lists them with origin first."""
+        return sorted(self.git("remote").splitlines(), key=lambda name: name != "origin")
 
     def count_branches(self) -> int:
         return len(self.git("for-each-ref", "refs/heads", "refs/remotes").splitlines())

@@ -27,7 +27,7 @@ class GitSource:
     def query(self, *arguments: str, **env: str) -> str | None:
         """Returns git's output, or None if it fails. --work-tree overrides a submodule's own, which may be gone."""
         places = (f"--git-dir={self.git_dir}", f"--work-tree={self.git_dir}")
-        answer = run_git(self.git_dir, *places, *self.options, *arguments, env=env)
+        answer = run_git(self.git_dir, *places, *self.options, *arguments, env=env, may_prompt=False)
         return None if answer.returncode else answer.stdout.strip()
 
     def common_dir(self) -> Path:
@@ -74,7 +74,7 @@ class Submodule:
             # Not every server gives out a commit by its hash.
             for wanted in (f"{self.commit}:refs/kept/{self.commit}", "+refs/heads/*:refs/remotes/origin/*"):
                 if not mirror.has(self.commit):
-                    mirror.query("fetch", "--no-recurse-submodules", "origin", wanted, GIT_TERMINAL_PROMPT="0", **trust)
+                    mirror.query("fetch", "--no-recurse-submodules", "origin", wanted, **trust)
         if not mirror.has(self.commit):
             raise SetupError(
                 f"The submodule '{self.path}' is at commit {self.commit:.12}, which is not here and could not be "
@@ -87,7 +87,8 @@ class Submodule:
 
 def git_source_of(repository: Repository) -> GitSource:
     git_dir = Path(repository.git("rev-parse", "--absolute-git-dir").removesuffix("\n"))
-    url = run_git(repository.root, "config", "remote.origin.url").stdout.strip()
+    remote = next(iter(repository.remotes()), "origin")
+    url = run_git(repository.root, "config", f"remote.{remote}.url").stdout.strip()
     return GitSource(git_dir, url or str(repository.root), repository.root)
 
 

@@ -10,10 +10,12 @@ import shutil
 import subprocess
 import sys
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 from runners import standalone
 from runners.errors import SetupError
+from runners.host.unattended import run_unattended
 from runners.process.launch import STARTUP, Launch, subject_environment
 from runners.process.tree import RUN_ID, TREE_ID_VARIABLE
 
@@ -23,21 +25,32 @@ ENSURE_NUMPY = "python -c 'import numpy' 2>/dev/null || python -m pip install --
 
 def make_environment(command: str, checkout: Path, folder: Path) -> Path:
     """Run a shell command in the checkout with a fresh virtual environment active; return its Python."""
+    if reason := why_no_environments():
+        raise SetupError(reason)
     venv.create(folder, with_pip=True, symlinks=True)
     env = subject_environment() | activation_variables(folder) | {TREE_ID_VARIABLE: RUN_ID}
-    done = subprocess.run(
+    done = run_unattended(
         ["bash", "-eo", "pipefail", "-c", f"({command}\n)\n{ENSURE_NUMPY}"],
         cwd=checkout,
         env=env,
-        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
     )
     print(done.stdout, end="", file=sys.stderr)
     if done.returncode:
-        raise SetupError(f"Installing the {checkout.name}'s dependencies failed.\n{done.stdout[-LOG_CHARACTERS:]}")
+        raise SetupError(
+            f"Installing the {checkout.name}'s dependencies failed. Give this machine what the install command needs, "
+            f"such as the network, or change the command.\n{done.stdout[-LOG_CHARACTERS:]}"
+        )
     return folder / "bin" / "python"
+
+
+def why_no_environments() -> str | None:
+    """Debian and Ubuntu leave the module that installs pip out of their Python."""
+    if find_spec("ensurepip"):
+        return None
+    return "This Python cannot make an environment for each side, as it lacks ensurepip. Install python3-venv."
 
 
 def activation_variables(folder: Path) -> dict[str, str]:

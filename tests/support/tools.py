@@ -31,6 +31,7 @@ VERSIONS = {
     "lld": "22",
     "rust": "1",
     "zizmor": "1.23.1",
+    "zsh": "5.9",
 }
 DEBIAN = "forky"  # the first release with ROCm 6. Until it is frozen, its version may rise
 CRATES_DEBIAN = "trixie"  # has Criterion 0.5

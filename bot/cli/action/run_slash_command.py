@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bot.cli.action import report_run
 from bot.cli.action.artifacts import read_results, request_download
@@ -197,6 +197,7 @@ def _open_tracking_issue(incoming: IncomingCommand, uploaded: UntrustedResults, 
     context = incoming.job.status_context(incoming.job.input("run"))
     if not any(finding.is_red for finding in table.findings):
         raise UserError("No row is red, so there is nothing to track.")
-    text = rendering.markdown().get_template("github/track.md.j2").render(number=number, by=incoming.by, table=table)
+    text = rendering.markdown().get_template("github/track.md.j2").render(number=number, by=incoming.by)
+    table = replace(table, is_from_fork=incoming.pull.state().is_fork)
     title, body = f"Regression in pull request {number}", f"{text}\n{markdown.comment(table, context.link)}"
     incoming.reply(issue=issues.upsert(incoming.job.github, context.marker(f"track {number}"), title, body))

@@ -1,5 +1,6 @@
 """`pacebot compare`: measures a base and a head, and prints the verdict."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,7 @@ def compare(
     threads: flags.Threads = 1,
     batch: flags.Batch = None,
     budget: flags.Budget = None,
+    install: flags.Install = None,
     config_from: Annotated[
         str | None, typer.Option(metavar="REV", help="Take thresholds, tolerances and required rows from here.")
     ] = None,
@@ -41,11 +43,13 @@ def compare(
     from bot.measure.run import run
     from bot.plan.rows import RunOptions
     from bot.plan.sources import from_folders, from_revisions
+    from bot.store.missing_commits import fetch_missing_commits
 
-    seconds, part = flags.parse_budget(budget), flags.parse_shard(shard)
+    seconds, part, install = flags.parse_budget(budget), flags.parse_shard(shard), flags.parse_install(install)
     rows = tuple(row or ())
     options = RunOptions(suite, rows, target, device, threads, batch, seconds, part, may_skip=True, profiles=True)
     if not (base_dir or head_dir):
+        fetch_missing_commits(Path.cwd(), [*reversed(revisions or []), config_from])
         sources = from_revisions(Path.cwd(), revisions or [], config_from)
     elif revisions:
         raise UserError("Got both revisions and folders. Give revisions, or --base-dir with --head-dir.")
@@ -53,6 +57,6 @@ def compare(
         sources = from_folders(Path.cwd(), base_dir, head_dir, config_from)
     outputs = prepare_outputs(sources, store, json, markdown)
     with show_progress() as progress:
-        result = run(sources, options, progress)
+        result = run(replace(sources, install=install), options, progress)
     outputs.deliver(result)
     raise typer.Exit(result.verdict.exit_status)

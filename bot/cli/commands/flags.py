@@ -20,6 +20,9 @@ Device = Annotated[int, typer.Option("--device", min=0, metavar="N", help="The G
 Threads = Annotated[int, typer.Option("--threads", min=1, max=4096, metavar="N", help="CPU threads for the subject.")]
 Batch = Annotated[int | None, typer.Option("--batch", min=1, max=2**31, metavar="N", help="Override the batch size.")]
 Budget = Annotated[str | None, typer.Option("--budget", metavar="TIME", help="A time limit, such as 20m.")]
+Install = Annotated[
+    str | None, typer.Option("--install", metavar="COMMAND", help="Run this in a new environment for each side.")
+]
 OneShard = Annotated[str, typer.Option("--shard", metavar="I/N", help="Measure only shard I of N, counting from 1.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="Write the result here.")]
 Markdown = Annotated[
@@ -40,6 +43,17 @@ def parse_budget(text: str | None) -> float | None:
         return None if text is None else parse_duration(text)
     except ValueError as error:
         raise UserError(f"--budget: {error}.") from None
+
+
+def parse_install(command: str | None) -> str | None:
+    from bot.plan.reproduce import WITHHELD_INSTALL
+
+    if command == WITHHELD_INSTALL:
+        raise UserError(
+            f"Replace {WITHHELD_INSTALL} with the command that installs the dependencies, which is `install` in the "
+            "workflow. Reports leave it out if the repository does not hold all of it, since it may contain a secret."
+        )
+    return command or None
 
 
 def parse_shard(text: str) -> Shard:

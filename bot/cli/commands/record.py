@@ -1,5 +1,6 @@
 """Defines `pacebot record`, which measures one commit for the history."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ def record(
     device: flags.Device = 0,
     threads: flags.Threads = 1,
     batch: flags.Batch = None,
+    install: flags.Install = None,
     json: flags.Json = None,
     store: flags.Store = None,
     push: flags.Push = False,
@@ -27,8 +29,11 @@ def record(
     from bot.measure.run import run
     from bot.plan.rows import RunOptions
     from bot.plan.sources import one_commit
+    from bot.store.missing_commits import fetch_missing_commits
 
-    sources = one_commit(Path.cwd(), commit)
+    install = flags.parse_install(install)
+    fetch_missing_commits(Path.cwd(), [commit])
+    sources = replace(one_commit(Path.cwd(), commit), install=install)
     outputs = prepare_outputs(sources, store, json, push=push)
     with show_progress() as progress:
         result = run(sources, RunOptions(suite, tuple(row or ()), target, device, threads, batch), progress)

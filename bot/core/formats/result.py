@@ -449,7 +449,10 @@ class Behind:
 
 @dataclass(frozen=True)
 class Settings:
-    """The settings in force for the whole run. Each row has its own gate. `config_from` is where the gate came from."""
+    """The settings in force for the whole run. Each row has its own gate. `config_from` is where the gate came from.
+
+    `has_chosen_rows` says that `--row` or `/pacebot run` chose the rows, so they are not simply those of `suite`.
+    """
 
     threshold: Limit = 0.03
     blocking: bool = True
@@ -457,6 +460,7 @@ class Settings:
     subject: str | None = None
     budget_seconds: Limit | None = None
     config_from: str | None = None
+    has_chosen_rows: bool = False
 
 
 @dataclass(frozen=True)

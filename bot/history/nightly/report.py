@@ -11,7 +11,7 @@ from bot.github.issue_state import TRACKED_RECORD, Tracked
 from bot.history.bisect.metric_loss import metric_named
 from bot.history.bisect.regression import Regression, row_named
 from bot.history.nightly.run import NightOutcome
-from bot.plan.reproduce import SHA_DIGITS, row_argument
+from bot.plan.reproduce import row_argument
 from bot.report import markdown, rendering
 from bot.report.view import ReportView, RowView
 
@@ -56,7 +56,7 @@ class AlertView:
         words = row_named(self.evidence, names[0]).reproduce if self.evidence else ()
         flags = list(dropwhile(lambda word: not word.startswith("--"), words))
         flags = flags or [*row_argument(names[0]), "--target", self.alert.target]
-        ends = (self.alert.good[:SHA_DIGITS], self.alert.bad[:SHA_DIGITS])
+        ends = self.alert.good, self.alert.bad
         return ["pacebot", "compare", *ends, *flags, *(word for name in names[1:] for word in row_argument(name))]
 
 

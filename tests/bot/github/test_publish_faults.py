@@ -18,7 +18,7 @@ from bot.github.client import Credentials
 from bot.github.publishing import UntrustedResults, publish
 from bot.github.status_context import StatusContext
 from tests.support.fake_github import ACTIONS, SCOPES, TOKEN
-from tests.support.samples import CRASHED, HEAD, everything, record, result, row, side
+from tests.support.samples import BASE, CRASHED, HEAD, everything, record, result, row, side
 
 COMMENT, STATUS = "issues/create-comment", "repos/create-commit-status"
 
@@ -145,6 +145,23 @@ def test_the_targets_gate_decides_and_not_the_one_in_the_result(github):
     table = send(github, result(*rows))
     assert [(each.speed, each.accuracy) for each in table.rows] == [("slower", "passed"), ("same", "failed")]
     assert (github.statuses[-1]["state"], "curl" in github.comments[0]["body"]) == ("failure", False)
+
+
+@pytest.mark.parametrize(
+    ("words", "is_kept"),
+    [
+        ((BASE, HEAD, "--row=--json", "--threads", "2", "--install", "pip install ."), True),
+        ((BASE, "f" * 40), False),
+        ((BASE, HEAD, "--json", "/home/me/.bashrc"), False),
+        ((BASE, "--row=a", "--markdown=notes"), False),
+        ((BASE, "--row", "--row", "--json"), False),
+        ((BASE, "--row", "a", "f" * 40), False),
+    ],
+)
+def test_a_reproduce_command_may_name_no_other_commit_and_write_no_file(github, words, is_kept):
+    send(github, result(row(change=-0.2, reproduce=("pacebot", "compare", *words))))
+    assert ("**Reproduce:** `pacebot compare" in github.comments[0]["body"]) == is_kept
+    assert ("pacebot compare" in github.comments[0]["body"]) == is_kept
 
 
 def test_unsure_can_be_made_to_block(github):

@@ -196,6 +196,16 @@ def test_the_reproduce_line_survives_a_shell():
     assert tuple(shlex.split(above_the_fold(result(made)).codes[-1])) == made.reproduce
 
 
+def test_a_slower_mean_of_rows_that_a_comment_asked_for_names_them_or_says_that_it_is_cut():
+    def comment(count):
+        rows = (row(f"model{number}", -0.02) for number in range(count))
+        return markdown.single_result_comment(result(*rows, settings=Settings(has_chosen_rows=True)))
+
+    assert "--row model0 " in comment(12)
+    assert " --row model11`\n" in comment(12)
+    assert "` (cut short: " in comment(150)
+
+
 def everywhere(text):
     """Results with this text in every field that a user or a subject can fill."""
     wrong = Outcome(check=Check(text, (OutputError(text, 1.0, text),), text), metrics=(Metric(text, 9, text),))

@@ -80,11 +80,16 @@ def test_rows_with_the_same_failure_share_one_log_and_one_command():
     assert text.endswith("\n    pacebot compare 4b9d64c --target cpu --row a --row b --row c\n")
 
 
-@pytest.mark.parametrize("suite", [None, "full"])
-def test_the_commands_reproduce_every_one_of_many_rows(suite):
+@pytest.mark.parametrize(("suite", "chosen"), [(None, False), ("full", False), ("full", True)])
+def test_the_commands_reproduce_every_one_of_many_rows(suite, chosen):
     names = [f"model{number}" for number in range(25)]
-    text = shown(result(*(row(name, -0.2) for name in names), settings=Settings(suite=suite)))
-    assert sorted(re.findall(r"--(?:row|suite) (\S+)", text)) == ([suite] if suite else sorted(names))
+    text = shown(result(*(row(name, -0.2) for name in names), settings=Settings(suite=suite, has_chosen_rows=chosen)))
+    assert sorted(re.findall(r"--(?:row|suite) (\S+)", text)) == ([suite] if suite and not chosen else sorted(names))
+
+
+def test_a_command_that_names_the_head_says_how_to_check_a_fix():
+    text = shown(result(row("a", -0.2, reproduce=("pacebot", "compare", BASE, HEAD))))
+    assert f"Reproduce:\n    pacebot compare {BASE} {HEAD}\nTo check a fix in your working tree, leave out" in text
 
 
 def unbuilt(name, log=""):

@@ -27,6 +27,7 @@ def test_a_forks_run_is_pending_and_then_reported(actions, github):
     assert github.statuses[-1]["target_url"].endswith(f"/actions/runs/{run['id']}")
     assert "not recommended to merge" in actions.summary
     assert "`/pacebot accept ROW,ROW your reason`" in github.comments[0]["body"]
+    assert "runs this fork's code on your machine" in github.comments[0]["body"]
 
 
 def test_events_that_come_late_or_early_do_not_leave_it_pending(actions):

@@ -67,7 +67,7 @@ def test_one_issue_names_the_commit_and_its_pull_request_is_updated_and_closes_o
     (issue,) = github.issues
     good, bad = world.commits[2:4]
     assert issue["title"] == f"2 models are slower since `{bad[:7]}`"
-    for words in (f"since {bad}, from #8.", f"`pacebot compare {good[:12]} {bad[:12]} --row b --target cpu`", "% ±"):
+    for words in (f"since {bad}, from #8.", f"`pacebot compare {good} {bad} --row b --target cpu`", "% ±"):
         assert words in issue["body"]
     assert cmarkgfm.github_flavored_markdown_to_html(issue["body"]).count("<tr>") == 3
     assert {(alert.issue, alert.pull) for alert in world.store.alerts()} == {(issue["number"], 8)}
@@ -118,7 +118,7 @@ def test_a_cost_and_the_mean_share_their_commits_issue_which_closes_on_recovery(
     assert world.tell(5) == ["open"]
     (issue,), (good, bad) = github.issues, world.commits[2:4]
     assert issue["title"] == f"3 models are worse since `{bad[:7]}`"
-    command = f"`pacebot compare {good[:12]} {bad[:12]} --row a --target cpu --row b --row c`"
+    command = f"`pacebot compare {good} {bad} --row a --target cpu --row b --row c`"
     for words in (
         "| compile time +900.00% |",
         "from 1 s to 10 s, +900.00%; the threshold is 50%.",
