@@ -3,7 +3,8 @@
 Lane 4g + t is thread t of group g. Each argument has a row of bytes for each lane, and the last receives the result.
 """
 
-from functools import partial
+import math
+from functools import cache, partial
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -31,18 +32,23 @@ def multiply(a, b, c, d, dtype):
         d.view(np.float32)[:, :4] = sums + c.view(np.float32)[:, :4]
 
 
-def multiply_by_formulas(a, b, c, d, types, places):
-    """`places` holds the manual's formulas for A, B and C: the row and column of element i of thread t in group g."""
-    g, t = np.divmod(np.arange(32)[:, None], 4)
+@cache
+def _places(count, formula):
+    """Apply the manual's formula for the row and column of element i of thread t in group g, to every element."""
+    rows, columns = np.broadcast_arrays(*formula(*np.divmod(np.arange(32)[:, None], 4), np.arange(count)))
+    shape = rows.max() + 1, columns.max() + 1
+    assert math.prod(shape) == len({*zip(rows.flat, columns.flat, strict=True)}) == 32 * count
+    return shape, (rows, columns)
+
+
+def multiply_by_formulas(a, b, c, d, types, formulas):
     matrices = []
-    for registers, dtype, (count, place) in zip((a, b, c), types, places, strict=True):
-        rows, columns = np.broadcast_arrays(*place(g, t, np.arange(count)))
-        matrix = np.zeros((rows.max() + 1, columns.max() + 1))
-        assert matrix.size == len({*zip(rows.flat, columns.flat, strict=True)}) == 32 * count
-        matrix[rows, columns] = registers.view(dtype)[:, :count]
-        matrices.append(matrix)
+    for registers, dtype, (count, formula) in zip((a, b, c), types, formulas, strict=True):
+        shape, places = _places(count, formula)
+        matrices.append(np.empty(shape))
+        matrices[-1][places] = registers.view(dtype)[:, :count]
     with np.errstate(all="ignore"):
-        d.view(dtype)[:, :count] = (matrices[0] @ matrices[1] + matrices[2])[rows, columns]
+        d.view(dtype)[:, :count] = (matrices[0] @ matrices[1] + matrices[2])[places]
 
 
 BYTES = np.uint8, np.int8, np.int32
@@ -74,7 +80,7 @@ PTX_LAYOUTS = {
     "mma.m16n8k16.f32.f16.f16.f32": partial(multiply, dtype=np.float16),
     "mma.m16n8k16.f32.bf16.bf16.f32": partial(multiply, dtype=bfloat16),
     **{
-        f"mma.{name}": partial(multiply_by_formulas, types=types, places=places)
-        for name, (types, *places) in FORMULAS.items()
+        f"mma.{name}": partial(multiply_by_formulas, types=types, formulas=formulas)
+        for name, (types, *formulas) in FORMULAS.items()
     },
 }
