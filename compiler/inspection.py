@@ -1,4 +1,4 @@
-"""Exposes the compiler's IR, options and machine code to `pacebot model`.
+"""Exposes the compiler's IR, options and machine code to `pacebot model` and `pacebot doctor`.
 
 An installed Pacebot calls these functions in any checkout, so their names and signatures must not change.
 """
@@ -13,16 +13,27 @@ import numpy as np
 
 from compiler import api
 from compiler.cache import Cache
+from compiler.cpu.dot_products import dot_products
+from compiler.cpu.runtime import describe
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value
 from compiler.pipeline import SWITCHES, stages
 from compiler.runtime.program import Program
 
 CODE_SUFFIXES = {"cpu": "o", "cuda": "cubin", "rocm": "hsaco"}
+VECTOR_SETS = {"neon": "NEON", "avx512f": "AVX-512", "avx2": "AVX2", "avx": "AVX"}
 
 
 def switches() -> list[str]:
     return SWITCHES
+
+
+def cpu_instructions() -> dict[str, str]:
+    """Name this processor's `arch`, and the instructions that kernels use for `vectors` and `dot_products`."""
+    target = describe(None, "fp32", 1, 0)
+    vectors = next((name for feature, name in VECTOR_SETS.items() if target.has(feature)), "SSE")
+    products = dot_products(target).instructions + " and vdpbf16ps" * target.has("avx512bf16")
+    return {"arch": target.arch, "vectors": vectors, "dot_products": products}
 
 
 def listings(**arguments: Any) -> Iterator[tuple[str, list[str]]]:

@@ -53,7 +53,7 @@ class DotProducts:
 
 
 class Avx2(DotProducts):
-    instructions = "vpmaddubsw, vpmaddwd"
+    instructions = "vpmaddubsw and vpmaddwd"
 
     def uint7(self, total: Val, unsigned: Val, signed: Val) -> Val:
         """`vpmaddubsw` saturates each sum of two products to int16, which is why `uint8` cannot use it."""
@@ -115,7 +115,7 @@ class NeonDotProd(Neon):
 class NeonI8mm(NeonDotProd):
     """As in Neoverse N2 and V1, and Apple's M2."""
 
-    instructions = "sdot, usdot"
+    instructions = "sdot and usdot"
     centres_bytes = False
 
     def uint8(self, total: Val, unsigned: Val, signed: Val) -> Val:

@@ -6,24 +6,29 @@ descheduled therefore delays nobody, unless it is in the middle of a part.
 
 The step counters keep growing from run to run. Thread 0 releases a run's steps, and returns when they are done. The
 other threads then spin for a moment, because waking a thread takes longer than a small model's whole run.
+
+Only `released` and `done` order memory: each is added to with release order after the writes that it announces, and
+read with acquire order. Arm needs both. A claim announces nothing, so it can be relaxed.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from llvmlite import ir
 
 from compiler.codegen.kernel import Size, Stage
-from compiler.codegen.language import Val, builder, call, llvm_type
+from compiler.codegen.language import Val, builder, call, llvm_type, when
 from compiler.codegen.memory import Pointer
 from compiler.cpu.runtime import COUNTER_BYTES
 from compiler.dtypes import BOOL, INT64
+from compiler.target import Target
 
 SPINS = 2000  # a few microseconds; after that, yield in case the awaited thread needs this core
 IDLE_YIELDS = 1000  # under a millisecond
+FULL_SYSTEM = 15  # the only option of Arm's `isb`
 I64 = llvm_type(INT64)
 
 
@@ -39,9 +44,15 @@ class WorkStealingExecutor:
     is_timed: Size
     clock: Size  # the clock's ID, for clock_gettime
     times: Size  # address of a timespec for the start, and one for the end of each step
+    is_arm: bool
+
+    @staticmethod
+    def of(target: Target) -> WorkStealingExecutor:
+        arguments = {field.name: Size(0) for field in fields(WorkStealingExecutor) if field.type == "Size"}
+        return WorkStealingExecutor(**arguments, is_arm=target.is_arm)
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        read, add, claim, run, record_time, yield_core = map(
+        read, add, claim, run, record_time, wait = map(
             stage,
             (
                 WorkStealingExecutor._read,
@@ -49,7 +60,7 @@ class WorkStealingExecutor:
                 WorkStealingExecutor._claim,
                 WorkStealingExecutor._run,
                 WorkStealingExecutor._record_time,
-                WorkStealingExecutor._yield_core,
+                WorkStealingExecutor._wait,
             ),
         )
 
@@ -72,15 +83,13 @@ class WorkStealingExecutor:
                     waited = 0
                     while read(p, p.done) < (step + 1) * parts:
                         waited += 1
-                        if waited > SPINS:
-                            yield_core(p)
+                        wait(p, waited)
                     step, waited = read(p, p.done) // parts, 0
                 elif thread == 0 or waited > SPINS + IDLE_YIELDS:
                     return
                 else:
                     waited += 1
-                    if waited > SPINS:
-                        yield_core(p)
+                    wait(p, waited)
 
         return execute
 
@@ -105,5 +114,8 @@ class WorkStealingExecutor:
         """Every part of a step records the time when it ends, and the last one overwrites the others."""
         call("clock_gettime", ir.IntType(32), self.clock.llvm, (self.times + position * 16).llvm)
 
-    def _yield_core(self) -> None:
-        call("sched_yield", ir.IntType(32))
+    def _wait(self, waited: Val) -> None:
+        if self.is_arm:  # the usual spin-wait hint there, since `yield` does nothing on most cores
+            call("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(FULL_SYSTEM))
+        with when(waited > SPINS):
+            call("sched_yield", ir.IntType(32))

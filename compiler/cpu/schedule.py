@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from compiler.codegen.gemm_layout import (
     window_origins,
     zero_padded,
 )
-from compiler.codegen.kernel import Address, Kernel, Size, Stage, buffers, sizes
+from compiler.codegen.kernel import Address, Kernel, Size, Stage, buffers
 from compiler.codegen.operands import Workers
 from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, view_of
 from compiler.cpu.attention import attention_kernel
@@ -66,7 +66,7 @@ class TargetSchedule(Schedule):
         super().__init__(target)
         # Two vectors at a time, so that the latencies of a long formula overlap.
         self.workers = Workers(2 * target.lanes, has_masked_access=True, team=1, job_size=JOB_SIZE)
-        self.executor = WorkStealingExecutor(*sizes([0] * len(fields(WorkStealingExecutor))))
+        self.executor = WorkStealingExecutor.of(target)
         self.packed_panel = MicroKernel.widest(target)
         self._packed: dict[tuple[Value, int, int], View] = {}  # each step of a recurrence reads the same weights
 

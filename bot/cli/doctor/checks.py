@@ -51,6 +51,7 @@ class TargetCheck:
     crashed: bool = False  # the worker crashed while checking whether the target can be used
     kernels: tuple[KernelCheck, ...] = ()
     gpu: Gpu | None = None
+    instructions: dict[str, str] | None = None  # those that the compiler uses on a CPU
 
     @property
     def failures(self) -> list[KernelCheck]:
@@ -84,10 +85,20 @@ def check_target(target: Target, index: int, announce: Callable[[str], None]) ->
                 library = worker.call("hip_library") if target is Target.ROCM else None
                 if library and not unusable_reason:
                     unusable_reason = amd.check_numbering(index, worker.call("hip_pci_address", device=index))
+                instructions = worker.call("cpu_instructions") if target is Target.CPU else None
         except WorkerError as error:
             return TargetCheck(target, name, device.driver, unusable_reason=_describe_failure(error), crashed=True)
         kernels = () if unusable_reason else tuple(_check_kernels(device, announce))
-    return TargetCheck(target, name, device.driver, library, unusable_reason, kernels=kernels, gpu=device.gpu)
+    return TargetCheck(
+        target,
+        name,
+        device.driver,
+        library,
+        unusable_reason,
+        kernels=kernels,
+        gpu=device.gpu,
+        instructions=instructions,
+    )
 
 
 def _check_kernels(device: Device, announce: Callable[[str], None]) -> Iterator[KernelCheck]:

@@ -50,6 +50,7 @@ _SHARED = (
 _PRODUCT = _family(
     "matrix product", "p = MatMul(x, w) s = Add(p, b) y = Relu(s)", {"x": (150, 200)}, {"w": (200, 136), "b": (136,)}
 )
+_BYTES = replace(_PRODUCT, name="product of bytes", nodes="r = Relu(x) y = MatMul(r, w)", precision="int8")
 _CONVOLUTION = _family("convolution", "y = Conv<pads=[1,1,1,1]>(x, w, b)", _IMAGE, {"w": (72, 24, 3, 3), "b": (72,)})
 _ATTENTION = _family(
     "attention",
@@ -104,7 +105,8 @@ def kernel_families(target: Target) -> list[KernelFamily]:
     if target is Target.CPU:
         narrow = (replace(_PRODUCT, precision=each) for each in ("fp16", "bf16", "int8"))
         direct = replace(_CONVOLUTION, options={"winograd": False})
-        return [*_SHARED, _PRODUCT, *narrow, direct, replace(_CONVOLUTION, name="Winograd convolution"), _ATTENTION]
+        winograd = replace(_CONVOLUTION, name="Winograd convolution")
+        return [*_SHARED, _PRODUCT, *narrow, _BYTES, _packed_product("one token", 1), direct, winograd, _ATTENTION]
     portable = {"matrix_instructions": False}
     return [
         *_SHARED,

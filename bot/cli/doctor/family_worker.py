@@ -17,6 +17,7 @@ if __name__ == "__main__":  # started by path, and Pacebot need not be installed
 import compiler
 from bot.cli.doctor.families import KernelFamily
 from bot.report.accuracy import describe_failure
+from compiler.inspection import cpu_instructions
 from compiler.rocm import hip
 from runners.models.accuracy import check_accuracy
 from runners.models.calibration import save_arrays
@@ -35,6 +36,9 @@ class KernelChecker:
             except (RuntimeError, ValueError) as error:
                 return str(error)
         return None
+
+    def cpu_instructions(self) -> dict[str, str]:
+        return cpu_instructions()
 
     def hip_library(self) -> str | None:
         """Returns the path of the loaded HIP library, whose name holds its version. A machine often has several."""

@@ -48,6 +48,7 @@ def test_every_family_passes_on_the_cpu_and_the_other_targets_say_why_not(run):
     status, report = run()
     assert (status, verdicts(report)) == (0, [(family.name, "PASSED") for family in kernel_families(Target.CPU)])
     assert re.match(r"python 3.*, onnxruntime .*\ngit: \d.*\ncache: .* free\n", report)
+    assert re.search(r"\n  It compiles for \S+, with (AVX|SSE|NEON)\S* vectors and the dot products \w", report)
     for words in "No GPU 0 for --target cuda", "No GPU 0 for --target rocm", NOT_RUN_ON_AMD:
         assert words in report
 
