@@ -15,6 +15,7 @@ from compiler.dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
 from compiler.target import Target
 
 SIGN_BITS = -0x7F7F7F80  # of the four bytes of an int32
+SMALL_WEIGHT = 64  # 2 * 255 * 64 fits in int16. onnxruntime's quantisers keep to this with `reduce_range`
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class DotProducts:
 
     instructions: ClassVar[str] = "pmaddwd"
     multiplies_by_lane: ClassVar[bool] = False  # whether an instruction can broadcast any lane of an operand for free
+    fast_weights: ClassVar[tuple[int, int] | None] = None  # the limits of those for which `uint8` beats `int16`
     centres_bytes: ClassVar[bool] = False  # whether `by_lane` multiplies by x - 128 where it is given a uint8 x
 
     def by_lane(self, total: Val, x: Val, lane: int, weights: Val, dtype: np.dtype) -> Val:
@@ -31,6 +33,10 @@ class DotProducts:
         if dtype == FLOAT32:
             return x * weights + total
         return {INT16: self.int16, UINT8: self.uint8, BFLOAT16: self.bfloat16}[dtype](total, x, weights)
+
+    def for_weights(self, weights: np.ndarray) -> "DotProducts":
+        """Returns the fastest instructions whose `uint8` is exact for these signed bytes. A lane's four come last."""
+        return self
 
     def int16(self, total: Val, x: Val, y: Val) -> Val:
         """Adds two products of int16 to each lane."""
@@ -54,6 +60,11 @@ class DotProducts:
 
 class Avx2(DotProducts):
     instructions = "vpmaddubsw and vpmaddwd"
+    fast_weights = -SMALL_WEIGHT, SMALL_WEIGHT
+
+    def for_weights(self, weights: np.ndarray) -> DotProducts:
+        pairs = np.add(weights[..., ::2], weights[..., 1::2], dtype=INT16)
+        return Avx2SmallWeights() if np.abs(pairs).max() <= 2 * SMALL_WEIGHT else self
 
     def uint7(self, total: Val, unsigned: Val, signed: Val) -> Val:
         """`vpmaddubsw` saturates each sum of two products to int16, which is why `uint8` cannot use it."""
@@ -63,8 +74,16 @@ class Avx2(DotProducts):
         return pairs.part(0, total.lanes, 2) + pairs.part(1, total.lanes, 2) + total
 
 
+class Avx2SmallWeights(Avx2):
+    """For weights of which no pair adds up to enough for `vpmaddubsw` to saturate."""
+
+    def uint8(self, total: Val, unsigned: Val, signed: Val) -> Val:
+        return self.uint7(total, unsigned, signed)
+
+
 class Vnni(DotProducts):
     instructions = "vpdpbusd (VNNI)"
+    fast_weights = -128, 127
 
     def uint8(self, total: Val, unsigned: Val, signed: Val) -> Val:
         return _intrinsic(f"x86.avx512.vpdpbusd.{total.lanes * 32}", INT32, total, unsigned, signed)
@@ -96,6 +115,7 @@ class NeonDotProd(Neon):
     """As in Neoverse N1 and Apple's M1. `sdot` takes both operands as signed."""
 
     instructions = "sdot"
+    fast_weights = -128, 127
     centres_bytes = True
 
     def by_lane(self, total: Val, x: Val, lane: int, weights: Val, dtype: np.dtype) -> Val:

@@ -27,6 +27,7 @@ from compiler.cpu.cached_attention import cached_attention_kernel
 from compiler.cpu.depthwise import Depthwise, depthwise_kernel, fits_depthwise_kernel
 from compiler.cpu.exact_sums import needs_exact_sums
 from compiler.cpu.executor import WorkStealingExecutor
+from compiler.cpu.extremes import ExtremesKernel
 from compiler.cpu.gemm import FusedProducer, Gemm, LeftOperand, Producer, RightOperand, gemm_kernel
 from compiler.cpu.microkernel import MicroKernel, depth_step
 from compiler.cpu.packed_gemv import MAX_GEMV_ROWS, packed_gemv_kernel
@@ -34,7 +35,7 @@ from compiler.cpu.producer_fusion import ElementwiseProducer, find_fusable_produ
 from compiler.cpu.winograd import can_detect_cancellation, choose_transforms, winograd_kernel
 from compiler.dtypes import BFLOAT16, FLOAT32, QUANTISED_DTYPE, UINT8
 from compiler.graph.graph import Graph, Node, Value, merge_origins
-from compiler.graph.primitives import Attention, CachedAttention, Conv, Map, PackedMatMul, Pool, Shape, Window
+from compiler.graph.primitives import Attention, CachedAttention, Conv, Extremes, Map, PackedMatMul, Pool, Shape, Window
 from compiler.graph.view import View
 from compiler.target import Target
 
@@ -85,6 +86,8 @@ class TargetSchedule(Schedule):
         for node in graph.nodes:
             if node in producers:
                 self._add_with_producer(producers[node], node)
+            elif isinstance(node.op, Extremes):
+                self._add_extremes(node)
             elif node not in fused:
                 self.add(node)
         self._map_large_tables()
@@ -151,6 +154,14 @@ class TargetSchedule(Schedule):
         self.launches.append(
             Launch(self._gemm(node, LeftOperand(batches, ONE_TAP, channels, fusion=fusion), b), kind, node)
         )
+
+    def _add_extremes(self, node: Node) -> None:
+        self._node, values = node, view_of(node.inputs[0])
+        values = values.transpose(values.order)
+        if not values.is_row_major:
+            values = self.padded_copy(values, FLOAT32, values.shape)
+        kernel = ExtremesKernel.of(values, view_of(node.output), self.workers.lanes)
+        self.launches.append(Launch(self.parallelise(kernel), "reduction", node))
 
     def _attention(self, node: Node, op: Attention) -> Kernel:
         queries, keys, values, *extras = map(view_of, node.inputs)
@@ -248,6 +259,8 @@ class TargetSchedule(Schedule):
         )
 
     def _gemm(self, node: Node, a: LeftOperand, b: RightOperand) -> Gemm:
+        if node.inputs[0].dtype == UINT8 and (weights := b.panels.buffer.data) is not None:
+            b = replace(b, tile=replace(b.tile, dots=b.tile.dots.for_weights(weights)))
         return gemm_kernel(a, b, _epilogue(node), self.target.processors)
 
     def _contiguous(self, view: View, dtype: np.dtype) -> View:

@@ -50,6 +50,14 @@ class Map:
 
 
 @dataclass(frozen=True)
+class Extremes:
+    """Splits a float32 tensor into parts, in any way, and gives the lowest and the highest of each, with zero included.
+
+    The output holds these pairs one after another. A part with a NaN gives a NaN for one of them. Only a CPU has it.
+    """
+
+
+@dataclass(frozen=True)
 class Gather:
     """Inputs: a table, and indices into its `axis`. Negative ones count from the end."""
 
@@ -197,4 +205,4 @@ class CachedAttention:
 
 ViewPrimitive = Reshape | Transpose | Slice | Expand
 Product = MatMul | PackedMatMul | Conv | Attention | CachedAttention
-Primitive = ViewPrimitive | Product | Map | Gather | PackedGather | Concat | Pool | CacheWrite
+Primitive = ViewPrimitive | Product | Map | Extremes | Gather | PackedGather | Concat | Pool | CacheWrite

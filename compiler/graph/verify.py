@@ -25,6 +25,7 @@ from compiler.graph.primitives import (
     Concat,
     Conv,
     Expand,
+    Extremes,
     Gather,
     Map,
     MatMul,
@@ -174,6 +175,10 @@ def _result_shape(node: Node) -> Shape:
             _require_broadcast(node.inputs, space)
             _require([*axes] == sorted({*axes} & {*range(len(space))}), f"{axes} are not sorted axes of {space}")
             return space if shape == space else tuple(1 if axis in axes else size for axis, size in enumerate(space))
+        case Extremes():
+            _inputs(node, 1)
+            _require(shape and node.output.size == shape[-1] and shape[-1] % 2 == 0, misfit)
+            return shape
         case Gather(axis):
             table, indices = _inputs(node, 2)
             _require(0 <= axis < table.rank, misfit)
@@ -280,7 +285,7 @@ def _result_dtype(node: Node) -> np.dtype:
             _require(dtypes[0] in INTEGERS if isinstance(node.op, PackedGather) else computed[0] == FLOAT32, misfit)
             _require(computed[1:3] == [UINT8, FLOAT32] and {*computed[3:]} <= {UINT8, FLOAT32}, misfit)
             return FLOAT32
-        case Pool():
+        case Pool() | Extremes():
             _require(computed == [FLOAT32], misfit)
             return FLOAT32
         case Attention(scores):

@@ -15,12 +15,14 @@ from compiler.passes.drop_unused import drop_unused
 from compiler.passes.fold_batch_norm import fold_batch_norm
 from compiler.passes.fuse_attention import fuse_attention
 from compiler.passes.fuse_epilogues import fuse_epilogues
+from compiler.passes.fuse_extremes import fuse_extremes
 from compiler.passes.fuse_maps import fuse_elementwise, fuse_reductions
 from compiler.passes.fuse_vector_products import fuse_vector_products
 from compiler.passes.join_in_place import join_in_place
 from compiler.passes.map_before_joining import map_before_joining
 from compiler.passes.merge_repeats import merge_repeats
 from compiler.passes.merge_siblings import merge_siblings
+from compiler.passes.multiply_bytes import multiply_bytes
 from compiler.passes.quantisation import fuse_dequantisation, quantise
 from compiler.passes.round_products import round_products
 from compiler.passes.share_heads import share_heads
@@ -42,6 +44,7 @@ class Pass:
 PASSES = [
     Pass("split_integer_sums", split_integer_sums, required=True),
     Pass("fuse_dequantisation", fuse_dequantisation),
+    Pass("multiply_bytes", multiply_bytes),
     Pass("drop_unused", drop_unused, required=True),
     Pass("merge_repeats", merge_repeats),
     Pass("map_before_joining", map_before_joining),
@@ -49,6 +52,7 @@ PASSES = [
     Pass("round_products", round_products, required=True),
     Pass("quantise", quantise, required=True),
     Pass("split_long_products", split_long_products, required=True),
+    Pass("fuse_extremes", fuse_extremes),
     Pass("fuse_elementwise", fuse_elementwise),
     Pass("fuse_epilogues", fuse_epilogues),
     Pass("fuse_attention", fuse_attention),

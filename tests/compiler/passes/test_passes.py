@@ -66,6 +66,12 @@ MODELS = {
     # Seven columns fill no vector, so this chain never fuses into attention.
     "reuse_memory": ("a = Softmax(x) b = MatMul(a, w) c = Softmax(b) y = MatMul(c, w)", {"x": (4, 7)}, {"w": (7, 7)}),
 }
+DYNAMIC = (
+    "q, s, z = DynamicQuantizeLinear(x) y = MatMulInteger(q, w, z)",
+    {"x": (4, 16)},
+    {"w": np.arange(-64, 64, dtype=np.int8).reshape(16, 8)},
+)
+CPU_MODELS = dict.fromkeys(("multiply_bytes", "fuse_extremes"), DYNAMIC)
 GPU_MODELS = {
     "fuse_vector_products": ("y = MatMul(x, w)", {"x": (1, 16)}, {"w": (16, 8)}),
     "share_heads": (
@@ -93,7 +99,7 @@ def test_a_residual_block_is_one_kernel(check):
 
 
 def test_every_pass_that_can_be_switched_off_has_a_model():
-    assert {each.name for each in PASSES if not each.required} <= {*MODELS, *GPU_MODELS}
+    assert {each.name for each in PASSES if not each.required} <= {*MODELS, *CPU_MODELS, *GPU_MODELS}
 
 
 def assert_right_both_ways(check, model, switch):
@@ -105,6 +111,11 @@ def assert_right_both_ways(check, model, switch):
 @pytest.mark.parametrize("switch", MODELS)
 def test_the_answer_is_the_same_with_a_pass_off(check, switch):
     assert_right_both_ways(check, MODELS[switch], switch)
+
+
+@pytest.mark.parametrize("switch", CPU_MODELS)
+def test_the_answer_is_the_same_with_a_cpus_pass_off(cpu, switch):
+    assert_right_both_ways(cpu, CPU_MODELS[switch], switch)
 
 
 @pytest.mark.parametrize("switch", GPU_MODELS)
