@@ -93,13 +93,17 @@ def _quantise(row: ZooRow, result: Path) -> None:
     folded.unlink()
 
 
-def onnxruntime_step(row: ZooRow, model: Path, precision: str, threads: int) -> Step:
+def onnxruntime_session(model: Path, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, ERRORS_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime_step(row: ZooRow, model: Path, precision: str, threads: int) -> Step:
+    session = onnxruntime_session(model, threads)
     inputs = inputs_of(row, None if precision == "fp16" else "float32")
     return _step_in_place(session, inputs) if has_cache(row) else partial(session.run, None, inputs)
 
