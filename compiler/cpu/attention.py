@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from compiler.codegen.formulas import OPERATIONS, compute, reduce_lanes
+from compiler.codegen.formulas import LOG2_E, compute, polynomial, reduce_lanes
 from compiler.codegen.kernel import Address, OutputAddress, Size, Stage, sizes
 from compiler.codegen.language import (
     Index,
@@ -32,13 +32,16 @@ from compiler.codegen.language import (
 )
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import Operand, spans
+from compiler.cpu.machine import EXP2
 from compiler.cpu.microkernel import MicroKernel
 from compiler.dtypes import FLOAT32, INT32
-from compiler.graph.formula import Formula
+from compiler.graph.discontinuities import is_discontinuous
+from compiler.graph.formula import Formula, Instruction
 from compiler.graph.view import View
 from compiler.target import Target
 
 BLOCK_QUERIES = 24  # a multiple of both micro-kernel heights, 6 and 8
+ROUNDING_BIAS = 1.5 * 2**23 + 127  # adding it leaves a float's nearest integer in its low bits, as a biased exponent
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,13 @@ class BlockedAttention:
     scores: Pointer  # [thread, query, key]
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        pack, multiply_keys, softmax, multiply_values = map(
+        pack, multiply_keys, find_maxima, exponentiate, multiply_values = map(
             stage,
             (
                 BlockedAttention._pack,
                 BlockedAttention._multiply_keys,
-                BlockedAttention._softmax,
+                BlockedAttention._find_maxima,
+                BlockedAttention._exponentiate,
                 BlockedAttention._multiply_values,
             ),
         )
@@ -84,13 +88,14 @@ class BlockedAttention:
                 if top == 0 or job == first:
                     pack(p, part, head)
                 multiply_keys(p, part, head, top, count)
-                softmax(p, part, head, top, count)
+                find_maxima(p, part, head, top, count)
+                exponentiate(p, part, head, top, count)
                 multiply_values(p, part, head, top, count)
 
         return attention
 
     def _row(self, part: Val, query: Val) -> Pointer:
-        """Points to a query's row of scores. The row's last element holds the reciprocal of the softmax's sum."""
+        """Points to a query's row of scores. Its last element holds their maximum, and later the softmax's factor."""
         return self.scores + (part * BLOCK_QUERIES + query) * self.pitch
 
     def _pack(self, part: Val, head: Val) -> None:
@@ -121,30 +126,39 @@ class BlockedAttention:
                 for total, cell in tile.cells(sums, self.pitch):
                     (self._row(part, row) + left).store(cell, total.get())
 
-    def _softmax(self, part: Val, head: Val, top: Val, count: Val) -> None:
-        """Replaces the scores with their exponentials, several vectors at a time so that the latencies overlap.
+    def _find_maxima(self, part: Val, head: Val, top: Val, count: Val) -> None:
+        """Applies the formula to the scores, and finds each row's largest.
 
-        The division by their sum is left to `_multiply_values`.
+        This is a loop of its own so that the next row need not wait for a horizontal reduction, which is slow.
         """
-        width = self.qk_tile.width
-        heads = [extra.at(unravel(head, self.heads)) for extra in self.extras]
-        queries, output = (operand.at(unravel(head, self.heads)) for operand in (self.queries, self.output))
+        width, heads = self.qk_tile.width, [extra.at(unravel(head, self.heads)) for extra in self.extras]
         for query in loop(0, count):
-            for column in loop(0, self.depth, self.qk_tile.lanes):
-                (queries.at([top + query + BLOCK_QUERIES]).start + column).prefetch()
-                (output.at([top + query]).start + column).prefetch()
             row, extras = self._row(part, query), [extra.at([top + query]) for extra in heads]
-            limit, largest = self.limits[top + query], Var(constant(-math.inf, FLOAT32).broadcast(width))
-            for span in spans(0, limit, width, ragged=True):
+            largest = Var(constant(-math.inf, FLOAT32).broadcast(width))
+            for span in spans(0, self.limits[top + query], width, ragged=True):
                 whole = Span(span.start, width)
                 scores = compute(self.formula, [row.load(whole), *(each.load(span) for each in extras)].__getitem__)
                 if span.count is not None:
                     scores = select(lane_numbers(width) < span.count.to(INT32), scores, -math.inf)
                 row.store(whole, scores)
                 largest.set(maximum(largest.get(), scores))
-            shift, total = reduce_lanes("max", largest.get()), Var(constant(0, FLOAT32).broadcast(width))
+            row.store(Span(self.pitch - 1), _largest_lane(largest.get()))
+
+    def _exponentiate(self, part: Val, head: Val, top: Val, count: Val) -> None:
+        """Replaces the scores with their weights, several vectors at a time so that the latencies overlap.
+
+        The division by their sum is left to `_multiply_values`.
+        """
+        width = self.qk_tile.width
+        queries, output = (operand.at(unravel(head, self.heads)) for operand in (self.queries, self.output))
+        for query in loop(0, count):
+            for column in loop(0, self.depth, self.qk_tile.lanes):
+                (queries.at([top + query + BLOCK_QUERIES]).start + column).prefetch()
+                (output.at([top + query]).start + column).prefetch()
+            row, limit = self._row(part, query), self.limits[top + query]
+            shift, total = row[self.pitch - 1], Var(constant(0, FLOAT32).broadcast(width))
             for start in loop(0, limit, width):
-                weights = OPERATIONS["exp"](row.load(Span(start, width)) - shift)
+                weights = _exp_of_negative(row.load(Span(start, width)) - shift)
                 row.store(Span(start, width), weights)
                 total.set(total.get() + weights)
             for start in loop((limit + (width - 1)) // width * width, self.block_limits[top // BLOCK_QUERIES], width):
@@ -162,6 +176,21 @@ class BlockedAttention:
                     for j, total in enumerate(totals):
                         span = Span(left + j * tile.lanes, tile.lanes)
                         output.at([top + query]).store(span, total.get() * row[self.pitch - 1])
+
+
+def _largest_lane(x: Val) -> Val:
+    """Unlike `reduce_lanes` it may drop a NaN, which reaches the result through its own weight anyway."""
+    while (half := x.lanes // 2) > 0:
+        x = maximum(x.part(0, half), x.part(half, half))
+    return x
+
+
+def _exp_of_negative(x: Val) -> Val:
+    """Computes exp(x) for x <= 0, in fewer steps than the general function. From -88 down it gives 0."""
+    x = maximum(x, -127 / LOG2_E)
+    biased = x * LOG2_E + ROUNDING_BIAS
+    power_of_two = (biased.bitcast_to(INT32) << 23).bitcast_to(FLOAT32)
+    return polynomial(x * LOG2_E - (biased - ROUNDING_BIAS), EXP2) * power_of_two
 
 
 def row_tiles(tile: MicroKernel, count: Val) -> Iterator[tuple[Val, list[Val]]]:
@@ -186,6 +215,20 @@ def transposed(rows: list[Val]) -> list[Val]:
     return rows
 
 
+def _without_division(formula: Formula) -> Formula:
+    """Multiplies the scores by the reciprocal of a constant that the model divides them by, which is much faster."""
+    steps = [*formula.instructions]
+    for position, step in enumerate(steps):
+        if step.op == "div" and steps[step.args[0]] == Instruction("input", FLOAT32):
+            divisor, readers = steps[step.args[1]], sum(step.args[1] in each.args for each in steps)
+            if divisor.op == "constant" and 1e-6 < divisor.value < 1e6 and readers == 1:
+                steps[step.args[1]], steps[position] = (
+                    replace(divisor, value=1 / divisor.value),
+                    replace(step, op="mul"),
+                )
+    return formula if is_discontinuous(formula) else Formula(tuple(steps))
+
+
 def attention_kernel(
     formula: Formula, views: Sequence[View], output: View, limits: np.ndarray, target: Target
 ) -> BlockedAttention:
@@ -200,7 +243,7 @@ def attention_kernel(
     return BlockedAttention(
         qk_tile=qk_tile,
         pv_tile=pv_tile,
-        formula=formula,
+        formula=_without_division(formula),
         heads=sizes(heads),
         queries=queries,
         keys=keys,

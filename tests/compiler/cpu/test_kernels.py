@@ -151,6 +151,14 @@ def test_attention_is_one_kernel(cpu, planned, shape, settings):
     assert [type(kernel) for kernel in planned] == [BlockedAttention]
 
 
+def test_attention_takes_scores_far_apart_and_keeps_a_nan_to_its_query(cpu):
+    body, shapes, constants = attention(heads=3, batch=1, queries=101, keys=101, mask="causal")
+    inputs = arrays(shapes)
+    inputs["q"][0, :50] *= 40  # so that most weights underflow
+    inputs["mask"][70, 5] = np.nan
+    cpu(body, inputs, constants, threads=2)
+
+
 @pytest.mark.parametrize("hidden", [-np.inf, -3.4e38])
 def test_attention_skips_the_keys_that_a_constant_mask_hides(cpu, planned, hidden):
     body, inputs, constants = attention(queries=150, keys=170)
