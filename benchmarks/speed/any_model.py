@@ -1,21 +1,26 @@
 """Times any ONNX file on the CPU beside fully optimised onnxruntime, at several sizes and numbers of threads.
 
-    python -m benchmarks.speed.any_model [FILE | OWNER/NAME/FILE] [--sizes BATCHxLENGTH...] [--threads N...]
+    python -m benchmarks.speed.any_model [FILE | OWNER/NAME/FILE] [--sizes BATCHxLENGTH...] [--threads N...] [--avx2]
 
 The default is Xenova's dynamically quantised MiniLM, from Hugging Face. An input's first axis gets the batch, if it is
 open, and its other open axes get the length. The last column is the relative difference between the two runtimes'
-outputs. In a quantised model it can reach 0.1, since the last bit of a float flips a rounding, which flips others.
+outputs. In a quantised model it can pass 0.1, as it can between onnxruntime's own levels of optimisation: the last bit
+of a float flips a rounding, which flips others.
 """
 
 import argparse
 import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 
 import compiler
+from benchmarks.speed.cpu_avx2 import hold_to_avx2
 from benchmarks.speed.cpu_peers import onnxruntime_session, warm_seconds
 from benchmarks.speed.cpu_speed import BURST_SECONDS, FEWEST_ROUNDS, MOST_ROUNDS, ROW_SECONDS, SETTLING_SECONDS
 from benchmarks.speed.interleaved_timing import table_row, time_interleaved
@@ -25,6 +30,7 @@ from runners.models.onnx_file import graph_inputs, load_model
 
 MINILM = "Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 SIZES = [(1, 16), (1, 128), (1, 512), (8, 128)]  # a query, a paragraph, a page, and a batch of paragraphs
+SPAWN = get_context("spawn")  # a runtime reads the processor's features once, when its process loads it
 
 
 def shapes_of(model: Path, batch: int, length: int) -> dict[str, list[int]]:
@@ -34,10 +40,10 @@ def shapes_of(model: Path, batch: int, length: int) -> dict[str, list[int]]:
     }
 
 
-def measure(model: Path, shapes: dict[str, list[int]], threads: int, arch: str | None) -> tuple[str, float]:
+def measure(model: Path, shapes: dict[str, list[int]], threads: int) -> tuple[str, float]:
     """Return a line of the table, and its ratio."""
     inputs = generate_inputs(model, shapes, seed=0)
-    ours = partial(compiler.compile(model, input_shapes=shapes, threads=threads, arch=arch).run, inputs)
+    ours = partial(compiler.compile(model, input_shapes=shapes, threads=threads).run, inputs)
     theirs = partial(onnxruntime_session(model, threads).run, None, inputs)
     mine, expected = (np.concatenate([*map(np.ravel, each)], dtype=float) for each in (ours().values(), theirs()))
     difference = np.linalg.norm(mine - expected) / np.linalg.norm(expected)
@@ -56,23 +62,30 @@ def size(text: str) -> tuple[int, int]:
     return batch, length
 
 
+def report(model: Path, sizes: list[tuple[int, int]], thread_counts: list[int]) -> None:
+    every, ratios = [shapes_of(model, *each) for each in sizes], []
+    distinct = [shapes for position, shapes in enumerate(every) if shapes not in every[:position]]
+    print("| First input | Batch | Pacebot, a second | onnxruntime | Ratio (quartiles) | Threads | Difference |")
+    print(f"|:--|{'--:|' * 6}")
+    for threads, shapes in product(thread_counts, distinct):
+        line, ratio = measure(model, shapes, threads)
+        print(line, flush=True)
+        ratios.append(ratio)
+    print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.2f}, and the lowest is {min(ratios):.2f}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", nargs="?", default=MINILM)
     parser.add_argument("--sizes", nargs="+", type=size, default=SIZES, metavar="BATCHxLENGTH")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--arch", help="compile for this processor, such as x86-64-v3")
-    arguments, ratios = parser.parse_args(), []
+    parser.add_argument("--avx2", action="store_true", help="hold both runtimes to AVX2")
+    arguments = parser.parse_args()
     model = Path(arguments.model) if Path(arguments.model).is_file() else hub_files(arguments.model).model
-    every = [shapes_of(model, *each) for each in arguments.sizes]
-    distinct = [shapes for position, shapes in enumerate(every) if shapes not in every[:position]]
-    print("| First input | Batch | Pacebot, a second | onnxruntime | Ratio (quartiles) | Threads | Difference |")
-    print(f"|:--|{'--:|' * 6}")
-    for threads, shapes in product(arguments.threads, distinct):
-        line, ratio = measure(model, shapes, threads, arguments.arch)
-        print(line, flush=True)
-        ratios.append(ratio)
-    print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.2f}, and the lowest is {min(ratios):.2f}.")
+    with tempfile.TemporaryDirectory(prefix="pacebot-speed-") as scratch, ProcessPoolExecutor(1, SPAWN) as process:
+        if arguments.avx2:
+            hold_to_avx2(Path(scratch))
+        process.submit(report, model, arguments.sizes, arguments.threads).result()
 
 
 if __name__ == "__main__":
