@@ -1,4 +1,4 @@
-"""Draws the README's two pictures into docs/images: .venv/bin/python scripts/screenshots.py
+"""Draws the README's two pictures into docs/images: .venv/bin/python -m scripts.screenshots
 
 The comment is the report of a real `pacebot demo`. The dashboard is the real site, built from a simulated history.
 It needs the tests' environment (`scripts/install test`) and Debian's fonts-inter and fonts-noto-color-emoji.
@@ -19,6 +19,7 @@ from bot.core.formats.alert import Alert, BisectOutcome
 from bot.core.formats.result import Machine
 from tests.support import histories
 from tests.support.browser import chromium, settle
+from tests.support.project import START
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 PIXEL_DENSITY = 2
@@ -50,7 +51,7 @@ TITLES = {STEP_DAY: "Pad every batch to 512 tokens", DAYS - 1: "Update the chang
 
 
 def pacebot(folder: Path, *arguments: str) -> str:
-    return subprocess.check_output([sys.executable, "-m", "bot", *arguments], cwd=folder, encoding="utf-8")
+    return subprocess.check_output([sys.executable, *START, *arguments], cwd=folder, encoding="utf-8")
 
 
 def demo_comment(folder: Path) -> str:

@@ -43,3 +43,10 @@ def gitea():
 
     with serve() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    from tests.support.wheel import build_wheel
+
+    return build_wheel(tmp_path_factory.mktemp("wheel"))

@@ -3,6 +3,7 @@
 import io
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -46,6 +47,21 @@ for command in (
 ):
     app.command()(command)
 app.command("import")(import_)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from bot.cli.init.distribution import project_metadata
+
+        print_text(f"pacebot {project_metadata()['version']}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
 
 
 def main(commands: typer.Typer = app) -> None:

@@ -12,7 +12,7 @@ from runners.models.accuracy import input_sets_needed
 from runners.models.cached_files import are_cached, calibration_file, feed_files
 from runners.process.launch import Launch
 from runners.process.limited import DEFAULT_SECONDS, Limits, default_memory_limit
-from runners.process.worker_client import Worker
+from runners.process.worker_client import LAUNCHER, Worker
 from runners.standalone.worker import load_sets
 from runners.zoo import ROWS, ZooRow
 
@@ -75,7 +75,7 @@ class ModelWorker:
     def _worker(self) -> Worker:
         limits = Limits(DEFAULT_SECONDS, default_memory_limit())  # a row's own limits are for its subject
         launch = Launch(Path.cwd(), {"PACEBOT_CACHE": str(cache_root())})
-        script = Path(__file__).with_name("model_worker.py")
+        script = (LAUNCHER, "runners.models.model_worker")
         return self._cleanup.enter_context(Worker("reference", script, launch, limits))
 
     def inspect(self, source: ModelSource) -> Model:

@@ -1,15 +1,9 @@
 """Serves client.py's requests in a worker process. It imports onnx and onnxruntime only when it needs them."""
 
 import hashlib
-import sys
 from pathlib import Path
 
 from filelock import FileLock
-
-if __name__ == "__main__":  # started by path, and Pacebot need not be installed
-    home = str(Path(__file__).parents[2])
-    if home not in sys.path:
-        sys.path.insert(0, home)
 
 from runners.git.lfs import refuse_lfs_pointer
 from runners.host.caches import cache_root

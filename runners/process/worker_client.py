@@ -16,15 +16,18 @@ from runners.process.limited import OUTPUT_TAIL_BYTES, POLL_SECONDS, LimitedProc
 from runners.standalone.worker import REPLY_MARK
 
 MAX_REPLY_BYTES = 64 * 2**20
+LAUNCHER = Path(__file__).parents[2] / "launcher" / "start.py"  # runs one of Pacebot's own modules, given its name
 
 
 class Worker(LimitedProcess):
-    def __init__(self, side: str, script: Path, launch: Launch, limits: Limits, python: str | None = None) -> None:
+    def __init__(
+        self, side: str, script: Sequence[str | Path], launch: Launch, limits: Limits, python: str | None = None
+    ) -> None:
         self._channel, theirs = socket.socketpair()
         with theirs, ExitStack() as on_failure:
             on_failure.enter_context(self._channel)
             # -u keeps buffered output from being lost in a crash.
-            command = [python or sys.executable, "-u", str(script)]
+            command = [python or sys.executable, "-u", *map(str, script)]
             super().__init__(side, command, launch, limits, channel=theirs.fileno())
             on_failure.pop_all()
         self._next_watch = time.monotonic() + POLL_SECONDS

@@ -5,6 +5,8 @@ When it has finished, `run` returns nothing and `metrics` holds its result.
 """
 
 import importlib.util
+import json
+import os
 import sys
 import threading
 import traceback
@@ -62,6 +64,7 @@ def _import_function(file: str, name: str) -> Callable[..., object]:
     assert spec
     assert spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    os.environ["PACEBOT_SCORER"] = json.dumps([file, file])  # for the worker's ParentsModuleFinder
     spec.loader.exec_module(module)
     if not callable(function := getattr(module, name, None)):
         raise TypeError(f"{Path(file).name} defines no function {name}")

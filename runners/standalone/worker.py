@@ -104,6 +104,24 @@ class CheckoutOnlyFinder:
         return spec
 
 
+class ParentsModuleFinder:
+    """Gives a child of `multiprocessing` the adapter or scorer, whose functions are pickled by their module's name.
+
+    A child has them already only if it was forked, which is not the default on macOS or from Python 3.14.
+    """
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        is_known = name in ("pacebot_adapter", "pacebot_scorer") and name.upper() in os.environ
+        return importlib.machinery.ModuleSpec(name, self) if is_known else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        source, module.__file__ = json.loads(os.environ[module.__name__.upper()])
+        exec(compile(Path(source).read_bytes(), source, "exec"), module.__dict__)
+
+
 class TimedBlock:
     """Steps at least once, and for at least this long. `statistics` is schedstat, if net times are wanted."""
 
@@ -332,6 +350,7 @@ def _import_adapter(source: str, location: str) -> Any:
     """Run the file `source` as if it were at `location`, so that the other side's adapter finds this side's files."""
     module = sys.modules["pacebot_adapter"] = types.ModuleType("pacebot_adapter")
     module.__file__ = location
+    os.environ["PACEBOT_ADAPTER"] = json.dumps([source, location])  # for ParentsModuleFinder
     exec(compile(Path(source).read_bytes(), source, "exec"), module.__dict__)
     if not hasattr(module, "load"):
         raise TypeError(f"The adapter {Path(source).name} defines no load(row) function")
@@ -398,3 +417,5 @@ def serve(handler: object) -> None:
 
 if __name__ == "__main__":
     serve(AdapterHost())
+elif __name__ == "__mp_main__":
+    sys.meta_path.append(ParentsModuleFinder())

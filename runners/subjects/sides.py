@@ -92,7 +92,7 @@ class AdapterJob:
 
     def start(self) -> Worker:
         side = self.side.for_row(self.row.name)
-        return Worker(side.name, Path(worker.__file__), side.adapter_launch(self.row.threads), self.limits, side.python)
+        return Worker(side.name, [worker.__file__], side.adapter_launch(self.row.threads), self.limits, side.python)
 
     def send_load(self, process: Worker) -> None:
         process.send("load", **self.load_arguments())
@@ -115,8 +115,8 @@ def import_roots(checkout: Path, adapter: str) -> list[Path]:
 
 
 def subject_modules(checkout: Path, adapter: str) -> frozenset[str]:
-    """Return the top-level modules and packages of a checkout, and always `compiler`."""
-    names = {"compiler"}
+    """Return the top-level modules and packages of a checkout, and that of the default adapter."""
+    names = {"compiler"} if adapter == DEFAULT_ADAPTER else set()
     for root in import_roots(checkout, adapter):
         names |= {path.stem for path in root.glob("*.py")} | {path.parent.name for path in root.glob("*/__init__.py")}
     return frozenset(names)

@@ -14,7 +14,7 @@ from tests.support.project import ROOT
 
 README = ROOT / "README.md"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-SOURCE_FOLDERS = ("benchmarks", "bot", "compiler", "examples", "runners", "scripts", "templates", "tests")
+SOURCE_FOLDERS = ("benchmarks", "bot", "compiler", "examples", "launcher", "runners", "scripts", "templates", "tests")
 HEADINGS = {f"h{level}" for level in range(1, 7)}
 PAGE_NAMED_IN_SOURCE = re.compile(r"(?<![\w/])docs/[\w/-]+\.md(?:#[\w-]+)?")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

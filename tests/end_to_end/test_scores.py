@@ -53,6 +53,21 @@ def test_the_score_judges_a_changed_model_in_place_of_its_outputs(scored, refere
     assert (scores(result.rows[0]), result.verdict.exit_status) == ([1, 1], 0)
 
 
+@pytest.mark.slow
+def test_a_scorer_may_use_processes_that_are_not_forked(scored):
+    pooled = """
+import concurrent.futures, multiprocessing
+def one(): return 1.0
+def agreement(run):
+    run({"x": INPUTS[0]})
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(one).result()
+"""
+    scored.commit({"eval/signs.py": SCORER + pooled})
+    scale_weights(scored.root / "net.onnx", 2)
+    assert scores(scored.compare(pairs=0).rows[0]) == [1, 1]
+
+
 def test_the_head_cannot_pass_by_editing_the_scorer_or_its_data(scored):
     scored.commit()
     scale_weights(scored.root / "net.onnx", -1)

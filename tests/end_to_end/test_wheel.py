@@ -6,10 +6,8 @@ import zipfile
 import pytest
 
 from bot.cli.init import distribution
-from tests.support.project import ROOT, chain_model
-from tests.support.wheel import environment, wheel
-
-__all__ = ["wheel"]
+from tests.support.project import chain_model
+from tests.support.wheel import environment
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +30,11 @@ def pacebot(installed, project, monkeypatch):
     return run
 
 
-def test_the_wheel_holds_every_module_template_and_data_file(wheel):
-    paths = [path for package in distribution.PACKAGES for path in (ROOT / package).rglob("*")]
-    wanted = {path.relative_to(ROOT).as_posix() for path in paths if path.is_file() and "__pycache__" not in path.parts}
+def test_the_wheel_holds_the_whole_action_and_only_under_its_own_name(wheel):
+    wanted = {f"pacebot/{name}" for name in distribution.action_files().keys() - distribution.GIT_FILES.keys()}
     with zipfile.ZipFile(wheel) as archive:
-        assert wanted - set(archive.namelist()) == set()
+        held = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert held == wanted | {"pacebot.pth", "pacebot/__init__.py"}
 
 
 @pytest.mark.slow
@@ -52,8 +50,9 @@ def test_init_copies_the_whole_action_and_its_settings_work(pacebot, installed, 
     copied = {path.relative_to(copy).as_posix() for path in copy.rglob("*") if path.is_file()}
     assert copied == set(distribution.action_files())
     assert "chain" in pacebot("rows")
+    project.write({"compiler/__init__.py": "", "compiler/adapter.py": ""})  # not a version of ours
     report = pacebot("model", "verify", "chain")
-    assert "chain: PASSED" in report and f"Using {installed[1]}/compiler" in report
+    assert "chain: PASSED" in report and f"Using {installed[1]}/pacebot/compiler" in report
 
 
 @pytest.mark.zoo

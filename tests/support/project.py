@@ -25,6 +25,7 @@ from bot.plan.rows import RunOptions
 from runners.subjects import timing
 
 ROOT = Path(__file__).parents[2]
+START = (str(ROOT / "launcher/start.py"), "bot")  # after a Python, runs this tree's `pacebot`
 SUBJECT = '[subject]\nadapter = "bench.py"\n'
 PATIENCE_SECONDS = 120
 
@@ -147,7 +148,7 @@ class Project:
             return run_in_context(bench, pairs_wanted if pairs is None else at_most(pairs))
 
     def start(self, *arguments, python=sys.executable):
-        command = [python, "-P", "-m", "bot", *map(str, arguments)]
+        command = [python, *START, *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.root, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     def pacebot(self, *arguments, **how):

@@ -10,6 +10,8 @@ from contextlib import suppress
 
 from rich.cells import cell_len
 
+from tests.support.project import START
+
 _CONTROL = re.compile(r"(\x1b\[[0-9;?]*[A-Za-z]|\r|\n)")
 
 
@@ -17,7 +19,7 @@ def on_terminal(folder, *arguments, width):
     """The exit status and the screen's text. Standard output and error both go to the terminal."""
     reader, writer = pty.openpty()
     termios.tcsetwinsize(writer, (24, width))
-    command = [sys.executable, "-P", "-m", "bot", *map(str, arguments)]
+    command = [sys.executable, *START, *map(str, arguments)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": writer, "stderr": writer}
     with subprocess.Popen(command, cwd=folder, env=os.environ | {"TERM": "xterm"}, **streams) as process:
         os.close(writer)

@@ -46,8 +46,9 @@ def program(name):
     return package(name) / "bin" / name
 
 
-def package(name):
-    return _once(f"{name}-{VERSIONS[name]}", lambda prefix: asyncio.run(_install(name, prefix)))
+def package(name, version=None):
+    version = version or VERSIONS[name]
+    return _once(f"{name}-{version}", lambda prefix: asyncio.run(_install(name, version, prefix)))
 
 
 def hip_headers():
@@ -111,10 +112,10 @@ def _once(name, fill):
     return folder
 
 
-async def _install(name, prefix):
+async def _install(name, version, prefix):
     from rattler import Gateway, VirtualPackage, install, solve
 
-    gateway, wanted = Gateway(cache_dir=CACHE / "downloads/index"), [f"{name} {VERSIONS[name]}.*"]
+    gateway, wanted = Gateway(cache_dir=CACHE / "downloads/index"), [f"{name} {version}.*"]
     records = await solve(["conda-forge"], wanted, gateway=gateway, virtual_packages=VirtualPackage.detect())
     await install(records, prefix, cache_dir=CACHE / "downloads/packages", show_progress=False)
 

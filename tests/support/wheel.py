@@ -6,14 +6,10 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
-
 from tests.support.project import ROOT
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
+def build_wheel(folder):
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT], check=True, capture_output=True
     )

@@ -20,7 +20,7 @@ def compare(plant: Plant, folder: Path) -> Row:
         text = (root / file).read_text()
         assert old in text, f"{file} lacks {old!r}"
         (root / file).write_text(text.replace(old, new))
-    command = [sys.executable, "-P", "-m", "bot", "compare", "--json", folder / "result.json"]
+    command = [sys.executable, "-P", "-m", "pacebot.launcher.start", "bot", "compare", "--json", folder / "result.json"]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     if done.returncode not in (0, 1):
         sys.exit(done.stdout + done.stderr)

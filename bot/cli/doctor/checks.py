@@ -18,9 +18,9 @@ from runners.host.machine import Device, Target, find_device, processor_name, ve
 from runners.host.nvidia import Gpu
 from runners.process.launch import Launch
 from runners.process.limited import Limits, default_memory_limit
-from runners.process.worker_client import Worker
+from runners.process.worker_client import LAUNCHER, Worker
 
-WORKER = Path(__file__).with_name("family_worker.py")
+WORKER = (LAUNCHER, "bot.cli.doctor.family_worker")
 TIMEOUT_SECONDS = 120  # one self-test takes a few seconds, so past this a kernel has hung
 
 

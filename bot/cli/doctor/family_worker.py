@@ -1,7 +1,6 @@
 """Runs the self-tests of `pacebot doctor` in a worker process, so that a crashing kernel fails only its own test."""
 
 import math
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,6 @@ import numpy as np
 import onnx
 import psutil
 from onnx import helper, numpy_helper
-
-if __name__ == "__main__":  # started by path, and Pacebot need not be installed
-    sys.path.insert(0, str(Path(__file__).parents[3]))
 
 import compiler
 from bot.cli.doctor.families import KernelFamily

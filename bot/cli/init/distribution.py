@@ -2,23 +2,31 @@
 
 import json
 import re
+import tomllib
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from runners.git.repository import Repository, run_git
 
-PACEBOT_ROOT = Path(__file__).parents[3]
+PACEBOT_ROOT = Path(__file__).resolve().parents[3]
 VENDORED_PATH = ".github/actions/pacebot"
-PACKAGES = ("bot", "compiler", "runners", "templates")
-SUPPORT_FILES = ("action.yml", "LICENSE", "locks", "pyproject.toml", "scripts/action", "scripts/install")
-SUPPORT_FOLDER_IN_WHEEL = "pacebot_action"  # where pyproject.toml puts SUPPORT_FILES
+ACTION_FILES = (  # pyproject.toml puts the same in the wheel
+    *("bot", "compiler", "launcher", "runners", "templates"),
+    *("action.yml", "LICENSE", "locks", "pyproject.toml", "scripts/action", "scripts/install", "scripts/install.py"),
+)
 # These stop the repository's own rules from ignoring a file of the copy, as `coverage/` would, or from rewriting it.
 GIT_FILES = {
     ".gitignore": b"!*\n__pycache__/\n/.venv/\n",
     ".gitattributes": b"* -filter text=auto eol=lf linguist-vendored\n",
 }
 GITHUB_URL = re.compile(r"github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
+
+
+def project_metadata() -> dict[str, Any]:
+    """Returns this Pacebot's `[project]` table, which it has even where it is not installed."""
+    return tomllib.loads((PACEBOT_ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
 
 def action_reference(repository: Repository) -> str:
@@ -34,14 +42,10 @@ def action_reference(repository: Repository) -> str:
 
 def action_files() -> dict[str, bytes]:
     """Returns every file of the vendored copy, by its relative path."""
-    beside = (
-        PACEBOT_ROOT / SUPPORT_FOLDER_IN_WHEEL if (PACEBOT_ROOT / SUPPORT_FOLDER_IN_WHEEL).is_dir() else PACEBOT_ROOT
-    )
     files = dict(GIT_FILES)
-    for root, names in ((PACEBOT_ROOT, PACKAGES), (beside, SUPPORT_FILES)):
-        for path in (each for name in names for each in (root / name, *(root / name).rglob("*"))):
-            if path.is_file() and "__pycache__" not in path.parts:
-                files[path.relative_to(root).as_posix()] = path.read_bytes()
+    for path in (each for name in ACTION_FILES for each in (PACEBOT_ROOT / name, *(PACEBOT_ROOT / name).rglob("*"))):
+        if path.is_file() and "__pycache__" not in path.parts:
+            files[path.relative_to(PACEBOT_ROOT).as_posix()] = path.read_bytes()
     return files
 
 

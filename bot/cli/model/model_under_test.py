@@ -19,6 +19,8 @@ from runners.subjects.sides import DEFAULT_ADAPTER
 from runners.zoo import ROWS
 
 BUNDLED = Path(__file__).parents[3]
+# These tell a version of the bundled compiler from a subject's own package of that name.
+COMPILER_FILES = (DEFAULT_ADAPTER, "compiler/api.py", "compiler/inspection.py", "compiler/machine_code.py")
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def first_input_set(path: Path | None) -> Arrays:
 
 def use_nearest_compiler(folder: Path) -> Path:
     """Makes `import compiler` load that of the checkout around `folder`, or else the bundled one. Returns its path."""
-    checkout = next((place for place in (folder, *folder.parents) if (place / DEFAULT_ADAPTER).is_file()), BUNDLED)
+    places = (folder, *folder.parents)
+    checkout = next((place for place in places if all((place / file).is_file() for file in COMPILER_FILES)), BUNDLED)
     sys.meta_path.insert(0, CheckoutOnlyFinder(["compiler"], [str(checkout)]))
     return checkout / "compiler"
 

@@ -11,7 +11,8 @@ from runners.process.tree import TREE_ID_VARIABLE
 from runners.standalone.tracer import IMPORT_SYSTEM
 from runners.subjects.tree_difference import Change
 
-PACEBOTS_VARIABLES = (TREE_ID_VARIABLE, "PACEBOT_OWN_CODE")  # these differ in every process, or on every side
+# These differ in every process, or on every side.
+PACEBOTS_VARIABLES = (TREE_ID_VARIABLE, "PACEBOT_ADAPTER", "PACEBOT_OWN_CODE")
 
 
 @dataclass(frozen=True)

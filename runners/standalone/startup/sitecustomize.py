@@ -87,12 +87,19 @@ class OwnCodeFinder:
         origin = f"{self.real[folder]}/{file}"
         if self._is_own(origin) or (_within(origin, STANDARD_LIBRARY) and "-packages/" not in origin):
             return spec
+        if spec.loader_state == "bundled" and self._is_a_sides_name(name):  # from launcher/compiler_fallback.py
+            return self._own_copy(spec, origin, is_tracked=True)
         if (in_tree := self._in_shared_tree(origin)) is not None:
             return self._from_shared_tree(spec, origin, in_tree)
         return self._own_copy(spec, origin) if self._is_installed_copy(spec, origin) else spec
 
     def _is_own(self, path: str) -> bool:
         return any(_within(path, folder) for folder in self.facts["own"])
+
+    def _is_a_sides_name(self, name: str) -> bool:
+        """Return whether any side has such a module, package or namespace package."""
+        folders = (f"{side}/{root}/{name}" for side in self.facts["sides"] for root in self.facts["roots"])
+        return name in self.facts["packages"] or any(_names_in(folder, ".py") for folder in folders)
 
     def _in_shared_tree(self, path: str) -> "str | None":
         """Return the path relative to the shared tree, or None. An environment inside the tree is not part of it."""

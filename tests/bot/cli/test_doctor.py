@@ -59,11 +59,11 @@ def test_a_wrong_kernel_a_crash_and_a_kernel_that_is_not_reached_each_cost_their
         assert old in text
         (tmp_path / "copy" / file).write_text(text.replace(old, new))
 
-    for package in "bot", "compiler", "runners":
+    for package in "bot", "compiler", "launcher", "runners":
         shutil.copytree(ROOT / package, tmp_path / "copy" / package)
     plant("compiler/codegen/formulas.py", "1 - 2 / (_exp(x * 2) + 1)", "1 - 2 / (_exp(x * 2.01) + 1)")
     plant("compiler/cpu/runtime.py", "= data\n", "= data if data.shape != (5, 3000) else ctypes.string_at(0)\n")
-    monkeypatch.setattr(checks, "WORKER", tmp_path / "copy" / checks.WORKER.relative_to(ROOT))
+    monkeypatch.setattr(checks, "WORKER", (tmp_path / "copy/launcher/start.py", checks.WORKER[1]))
     wrong, crashing, sound = kernel_families(Target.CPU)[:3]
     monkeypatch.setattr(checks, "kernel_families", lambda _: [wrong, crashing, sound, replace(sound, kind="pool")])
 
@@ -75,9 +75,24 @@ def test_a_wrong_kernel_a_crash_and_a_kernel_that_is_not_reached_each_cost_their
         assert words in report
 
 
+def test_each_fault_of_the_install_comes_with_its_way_out(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "check_target", lambda target, *_: checks.TargetCheck(target))
+    sound = run("--target=cpu")[1]
+    (tmp_path / "numba-0.99.dist-info").mkdir()
+    (tmp_path / "numba-0.99.dist-info/METADATA").write_text("Name: numba\nVersion: 0.99\n")
+    (tmp_path / "compiler.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("platform.python_version", lambda: "3.15.0")
+    faulty = run("--target=cpu")[1]
+    for words in "Python is not supported. Reinstall", "but has 0.99. Install", f"finds {tmp_path}/compiler.py. Only":
+        assert words in faulty
+    assert not re.search("not supported|It needs|import compiler", sound)
+
+
 def test_a_crash_in_finding_the_device_fails(run, tmp_path, monkeypatch):
     (tmp_path / "worker.py").write_text("import os; print('last words'); os.abort()")
-    monkeypatch.setattr(checks, "WORKER", tmp_path / "worker.py")
+    monkeypatch.setattr(checks, "WORKER", [tmp_path / "worker.py"])
     status, report = run()
     assert (status, "Aborted" in report, "last words" in report) == (1, True, True)
 

@@ -11,9 +11,7 @@ from runners.host.caches import side_cache
 from runners.subjects.sides import DEFAULT_ADAPTER, adapter_declares
 from tests.support.clone import Clone, Edit, make_clone
 from tests.support.project import ROOT, SUBJECT, adapter, rows
-from tests.support.wheel import environment, wheel
-
-__all__ = ["wheel"]
+from tests.support.wheel import environment
 
 ADAPTER = adapter(load="from compiler import version, optional\nself.fingerprint = f'{version.NAME} {optional.NAME}'")
 # Editable installs come as a path in a .pth file, or as an import hook that also supplies missing submodules.
@@ -45,7 +43,7 @@ def test_each_side_runs_its_own_checkout(project, tmp_path, monkeypatch, request
     if install == "wheel":
         options = ["--no-deps", "--no-index", "--target", site, request.getfixturevalue("wheel")]
         subprocess.run([sys.executable, "-m", "pip", "install", *options], check=True, capture_output=True)
-        (site / "compiler/optional.py").write_text("NAME = 'installed'")
+        (site / "pacebot/compiler/optional.py").write_text("NAME = 'installed'")
     else:
         (site / "hook.py").write_text(EDITABLE_HOOK.format(root=str(project.root)))
         (site / "editable.pth").write_text(f"{project.root if 'path' in install else 'import hook'}\n{ROOT}\n")
@@ -85,6 +83,18 @@ def test_a_side_without_settings_borrows_the_adapter_but_runs_its_own_code(proje
     project.commit({"engine.py": "NAME = 'head'", "bench.py": adapter(load=load), "pacebot.toml": SUBJECT + rows("a")})
     (row,) = project.compare(base, "HEAD").rows
     assert (row.base.fingerprint, row.head.fingerprint) == ("base NAME = 'base'", "head NAME = 'head'")
+
+
+@pytest.mark.parametrize("method", ["forkserver", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_process_that_is_not_forked_runs_its_sides_adapter(project, method):
+    load = f"""
+        import concurrent.futures, multiprocessing
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("{method}")) as pool:
+            self.fingerprint = pool.submit(whose).result()"""
+    project.start_with(adapter(load=load) + "def whose(): return 'base'")
+    project.write({"bench.py": adapter(load=load) + "def whose(): return 'head'"})
+    (row,) = project.compare(pairs=0).rows
+    assert (row.base.fingerprint, row.head.fingerprint) == ("base", "head")
 
 
 NOTE = """

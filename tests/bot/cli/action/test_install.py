@@ -38,7 +38,7 @@ def test_the_locks_hold_every_dependency_at_the_version_of_the_constraints():
     for name, needs in ({"base": PROJECT["dependencies"]} | PROJECT["optional-dependencies"]).items():
         found = locked("base", "measure", "history", name)
         assert all(found[canonicalize_name(need.name)] in need.specifier for need in map(Requirement, needs))
-    assert pins(ROOT / "constraints.txt").items() <= locked(*(path.stem for path in ROOT.glob("locks/*"))).items()
+    assert pins(ROOT / "constraints.txt").items() <= locked("uv", "base", "measure", "history", "cuda", "test").items()
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,8 @@ class Checkout:
 
     def __init__(self, folder):
         self.root, self.index, self.requests = folder / "a clone", folder / "index", []
-        shutil.copytree(ROOT / "scripts", self.root / "scripts")
+        for name in ("launcher", "scripts"):
+            shutil.copytree(ROOT / name, self.root / name)
         shutil.copy(ROOT / "pyproject.toml", self.root)
         for name in ("locks", "bot"):
             (self.root / name).mkdir()
@@ -138,6 +139,59 @@ def test_only_a_wheel_with_the_locked_hash_is_installed(checkout):
     for done, words in ((tampered, "DO NOT MATCH THE HASHES"), (source, "No matching distribution")):
         assert (done.returncode, words in done.stderr, "Could not set up" in done.stderr) == (2, True, True)
     assert not (checkout.has("light.py") or (checkout.root / "built").exists())
+
+
+def programs(folder, **scripts):
+    """A PATH that has only these shell scripts, and what scripts/install needs besides a Python."""
+    folder.mkdir()
+    for name in {"bash", "dirname", "realpath", "uname"} - scripts.keys():
+        (folder / name).symlink_to(shutil.which(name))
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}")
+        (folder / name).chmod(0o755)
+    return str(folder)
+
+
+def python_that(change):
+    """Stands in for another Python, as far as `python -I -S -c CODE ARGUMENT` can tell."""
+    return f'exec {sys.executable} -c "import sys, sysconfig, platform; {change}\n$4" "$5"'
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sys.version_info = (3, 10, 0)",
+        "sys.version_info = (3, 15, 0)",
+        "sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1",
+        "platform.machine = lambda: 'emulated'",
+    ],
+)
+def test_a_python_without_wheels_is_passed_over_for_a_runners_other_one(checkout, tmp_path, change):
+    path = programs(tmp_path / "path", python3=python_that(change))
+    alone = checkout.run("install", "cdua", PATH=path)
+    assert (alone.returncode, "CPython 3.11 to 3.14" in alone.stderr, alone.stderr.count("\n")) == (2, True, 1)
+    (other := tmp_path / "tools/Python/3.12.1/x64/bin/python3").parent.mkdir(parents=True)
+    other.symlink_to(Path(sys.executable).resolve())
+    assert "no group 'cdua'" in checkout.run("install", "cdua", PATH=path, RUNNER_TOOL_CACHE=tmp_path / "tools").stderr
+
+
+@pytest.mark.parametrize(
+    ("system", "words"), [("Darwin x86_64", "Intel Macs"), ("MINGW64_NT-10.0 x86_64", "WSL"), ("Linux s390x", "s390x")]
+)
+def test_a_system_without_wheels_gets_one_line(checkout, tmp_path, system, words):
+    done = checkout.run("pacebot", "demo", PATH=programs(tmp_path / "path", uname=f"echo {system}"))
+    assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (2, True, 1)
+
+
+@pytest.mark.slow
+def test_the_driver_decides_which_cuda_is_installed(checkout, tmp_path):
+    for group in ("cuda", "cuda12"):
+        checkout.publish(group, f"for{group}", {f"for{group}.py": ""})
+    for version, is_old in ((12090, True), (13000, False)):
+        source = f"int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}"
+        subprocess.run(["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=source.encode())
+        assert checkout.run("install", "--only", "cuda", LD_LIBRARY_PATH=tmp_path).returncode == 0
+        assert (checkout.has("forcuda12.py"), checkout.has("forcuda.py")) == (is_old, not is_old)
 
 
 @pytest.mark.parametrize("name", [name for name, step in STEPS.items() if "scripts/action" in step.get("run", "")][1:])

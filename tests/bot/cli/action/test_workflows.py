@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 import uuid
 
 import pytest
@@ -118,13 +117,6 @@ def test_the_copy_of_the_action_is_committed_whole_and_passes_the_linters(projec
         project.git("ls-files", distribution.VENDORED_PATH).replace(f"{distribution.VENDORED_PATH}/", "").split()
     )
     assert {*committed} == {*distribution.action_files()} >= {"bot/measure/coverage/files.py", "locks/base.txt"}
-    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert wheel == {
-        "packages": [*distribution.PACKAGES],
-        "force-include": {
-            name: f"{distribution.SUPPORT_FOLDER_IN_WHEEL}/{name}" for name in distribution.SUPPORT_FILES
-        },
-    }
     lint(project.root)
 
 
@@ -138,7 +130,7 @@ def act(project, gitea, tmp_path):
     """Runs the workflows that an event starts. Every action that they use is a local folder, so nothing is fetched."""
     repository = gitea.create_repository(uuid.uuid4().hex)
     copy, places = tmp_path / "action", {}
-    for name in ("bot", "runners", "scripts", "templates"):
+    for name in ("bot", "launcher", "runners", "scripts", "templates"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "action.yml", copy)
     for name, (inputs, script) in STAND_INS.items():

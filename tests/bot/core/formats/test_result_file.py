@@ -15,7 +15,7 @@ from bot.core.errors import UserError
 from bot.core.formats import result_file
 from bot.core.formats.result import Pair, Speed
 from bot.judge.table import judge
-from tests.support.project import ROOT
+from tests.support.project import ROOT, START
 from tests.support.samples import BASE, CRASHED, HEAD, everything, record, result, row, side, slower_depthwise
 
 PUBLISHED = json.loads((ROOT / "docs" / "result.schema.json").read_text())
@@ -59,7 +59,7 @@ def test_a_real_runs_file_fits_the_schema_and_is_judged_the_same_again(command, 
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
         subprocess.run([*git, *arguments], cwd=tmp_path, check=True, capture_output=True)
     environment = os.environ | {"PACEBOT_CACHE": str(tmp_path / "cache")}
-    subprocess.run([sys.executable, "-m", "bot", *command, "--json", "r.json"], cwd=tmp_path, env=environment)
+    subprocess.run([sys.executable, *START, *command, "--json", "r.json"], cwd=tmp_path, env=environment)
     jsonschema.validate(json.loads((tmp_path / "r.json").read_text()), PUBLISHED)
     written = result_file.read(tmp_path / "r.json")
     assert written.rows[0].rate_head > 0
