@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from compiler.cache import Cache, digest, toolchain_digest
 from compiler.codegen.kernel import Address, Kernel, OutputAddress
 from compiler.codegen.schedule import schedule_for
 from compiler.graph.view import View
+from compiler.host import build_cores
 from compiler.locks import machine_lock
 from compiler.target import Target
 
@@ -46,7 +47,7 @@ def free_cores(wanted: int) -> Iterator[int]:
     """Claim up to this many cores that no compilation has claimed, and yield their number."""
     with ExitStack() as stack:
         count = 0
-        for core in _cores():
+        for core in build_cores():
             if count < wanted:
                 with suppress(Timeout, OSError):  # another compilation has that core
                     stack.enter_context(machine_lock(f"core-{core}").acquire(blocking=False))
@@ -59,7 +60,7 @@ def _build_in_parallel(kernels: list[tuple[str, Kernel]], target: Target, cache:
 
     `multiprocessing` would rerun the caller's script, or fork it.
     """
-    wanted = min(len(kernels) // KERNELS_PER_PROCESS, len(_cores())) - 1
+    wanted = min(len(kernels) // KERNELS_PER_PROCESS, len(build_cores())) - 1
     with free_cores(wanted) as others, ExitStack() as stack:
         own, *shares = (kernels[number :: others + 1] for number in range(others + 1))
         path = os.pathsep.join([str(Path(__file__).parent.parent), *sys.path])
@@ -71,10 +72,6 @@ def _build_in_parallel(kernels: list[tuple[str, Kernel]], target: Target, cache:
                 stack.enter_context(subprocess.Popen(command, stdin=job, env=environment))
         for name, kernel in own:
             _cached_or_built(name, kernel, target, cache)
-
-
-def _cores() -> Collection[int]:
-    return os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
 
 
 class _KernelPickler(pickle.Pickler):

@@ -180,7 +180,7 @@ class AdapterSubject(Subject):
                 jobs, count, context.device, context.cores, self._row.folder, known, needs_p99
             )
         timed = self._timed_ahead.pop(0)
-        self._context.record_conditions(timed.clock_mhz)
+        self._context.record_conditions(timed.clock_mhz, timed.was_throttled)
         self._last_pair, self._room = timed.sides, timed.room or self._room
         seconds = {side: each.seconds for side, each in timed.sides.items()}
         runs = {side: each.runs for side, each in timed.sides.items()}

@@ -21,6 +21,7 @@ from bot.measure.subject import Subject
 from bot.plan.workspace import BASE, HEAD
 from bot.settings.file import Reference
 from runners.errors import WorkerError
+from runners.host.cgroups import throttled_periods
 from runners.models.client import model_worker
 from runners.profiling.workload import Workload
 from runners.subjects.commands import CommandJob, time_commands
@@ -150,8 +151,10 @@ class CommandSubject(Subject):
         # Each side goes first in one of every two pairs, in random order.
         self._head_first = not self._head_first if len(self._row.pairs) % 2 else random.random() < 0.5
         jobs = [self._jobs[side] for side in (reversed(sides) if self._head_first else sides)]
+        throttled = throttled_periods()
         self._last_pair = time_commands(jobs, self._context.cores)
-        self._context.record_conditions(self._context.device.clock_mhz())
+        was_throttled = throttled_periods() > throttled
+        self._context.record_conditions(self._context.device.clock_mhz(), was_throttled)
         self._last_peaks = {job.side.name: sample_peak_memory(self._row, job) for job in jobs if self._samples_memory}
         base, head = (tuple(reading.seconds for reading in self._last_pair.get(side, ())) for side in (BASE, HEAD))
         return Pair(base, head)

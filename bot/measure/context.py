@@ -11,10 +11,11 @@ from bot.measure.profile.profiler import Profiler
 from bot.measure.readers_writer_lock import ReadersWriterLock
 from bot.plan.rows import RunOptions
 from bot.plan.workspace import Workspace
-from runners.host import machine
+from runners.host import cgroups, machine, system
 from runners.host.caches import CacheSeeder
 from runners.host.device_lock import device_lock
 from runners.host.machine import Device
+from runners.host.resources import memory_capacity
 
 
 class RunContext:
@@ -32,6 +33,7 @@ class RunContext:
         self.pair_seconds: dict[str, list[float]] = {}  # the wall time of each pair, by row
         self._load: list[float] = []
         self._clocks: list[float] = []
+        self._throttled_pairs = 0
         self._has_waited = False
         self._holds_device = False
         self._turns: ReadersWriterLock | None = None
@@ -78,17 +80,28 @@ class RunContext:
         self._logs_shown.add(side)
         return failure
 
-    def record_conditions(self, clock_mhz: float | None) -> None:
-        """Note the machine's load and the GPU's clock, once for each pair."""
+    def record_conditions(self, clock_mhz: float | None, was_throttled: bool) -> None:
+        """Note the machine's load, the GPU's clock and whether a CPU quota ran out, once for each pair."""
+        self._throttled_pairs += was_throttled
         self._load.append(round(os.getloadavg()[0], 2))
         if clock_mhz is not None:
             self._clocks.append(clock_mhz)
 
+    def machine_notes(self) -> Iterator[str]:
+        """Yield what the reader should know of how this machine affected the timing."""
+        if not system.IS_LINUX:
+            yield "On macOS, timing is not pinned to cores, and unchanged rows are timed too."
+        if self._throttled_pairs and (quota := cgroups.cpu_quota()):
+            yield (
+                f"The container's CPU quota of {quota:.3g} throttled {self._throttled_pairs} of {len(self._load)} "
+                f"pairs, so times may be longer and noisier. Give it {max(self.options.threads, int(quota)) + 1} CPUs."
+            )
+
     def describe_machine(self) -> Machine:
         return Machine(
-            cpu=machine.processor_name(),
-            cores=len(machine.usable_cores()),
-            memory_bytes=machine.total_memory(),
+            cpu=system.processor_name(),
+            cores=len(system.usable_cores()),
+            memory_bytes=memory_capacity(),
             system=platform.platform(),
             gpu=self.device.name,
             versions=machine.versions(self.device),

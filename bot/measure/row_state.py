@@ -18,6 +18,7 @@ from bot.plan.workspace import BASE, HEAD
 from runners.errors import WorkerError
 from runners.host.cancellation import raise_if_cancelled
 from runners.host.files import remove_tree
+from runners.host.system import IS_LINUX
 from runners.models.client import Model
 from runners.subjects.metrics import ReportedMetrics
 
@@ -78,7 +79,8 @@ class RowState:
 
     @property
     def wants_proof(self) -> bool:
-        return self.context.options.may_skip and self.context.workspace.gate.subject.skip_unchanged
+        """A proof rests on inotify and /proc, so on macOS every row is timed."""
+        return IS_LINUX and self.context.options.may_skip and self.context.workspace.gate.subject.skip_unchanged
 
     @property
     def may_go_untimed(self) -> bool:

@@ -61,7 +61,7 @@ def run_in_context(context: RunContext, rule: StoppingRule) -> Result:
         pins_differ=pins,
         edited_benchmarks=edited,
         unbuilt=tuple(side for side, checkout in workspace.checkouts.items() if checkout.build_failure),
-        notes=(*_plan_notes(plan), *context.notes),
+        notes=(*context.machine_notes(), *_plan_notes(plan), *context.notes),
         settings=_settings(workspace, options),
         machine=context.describe_machine(),
         shard=options.shard,

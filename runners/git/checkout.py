@@ -13,9 +13,10 @@ from runners.errors import SetupError
 from runners.git.repository import Repository, run_git, without_passwords
 from runners.git.revisions import SourceVersion
 from runners.git.submodules import GitSource, Submodule, find_submodules, git_source_of
+from runners.host.system import PROGRAM_MAGIC_NUMBERS
 
 WHOLE_TREE = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
-BINARY_MAGIC_NUMBERS = (b"\x7fELF", b"!<arch>", b"BC\xc0\xde")  # how programs, objects, archives and bitcode begin
+BINARY_MAGIC_NUMBERS = (*PROGRAM_MAGIC_NUMBERS, b"!<arch>", b"BC\xc0\xde")  # with archives and bitcode
 LONG_AGO = 10**9  # in 2001: a zip file, and so a wheel, can hold no time before 1980
 
 

@@ -1,18 +1,15 @@
-"""Finds the device for a target, and describes the processor, memory and package versions."""
+"""Finds the device for a target, and the versions of the packages that run on it."""
 
-import os
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib import metadata
-from pathlib import Path
-
-import psutil
 
 from runners.errors import SetupError
 from runners.host import amd, nvidia
+from runners.host.system import IS_LINUX, usable_cores
 
 PACKAGES = ("pacebot", "numpy", "numba", "llvmlite", "numba-cuda", "onnx", "onnxruntime")
 
@@ -65,30 +62,15 @@ def find_device(target: Target, index: int, variables: Mapping[str, str] | None 
     return Device(target, index, gpu.identity, gpu.name, gpu.driver, gpu)
 
 
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
-
-
 def cores_to_pin(target: Target, threads: int) -> tuple[int, ...]:
     """Returns the cores on which both sides are timed: the last ones, as the first tend to serve interrupts.
 
     GPU rows are not pinned, because the driver's own threads would queue behind the thread that waits for the GPU.
+    macOS cannot pin anything.
     """
-    if target is not Target.CPU or not hasattr(os, "sched_setaffinity"):
+    if target is not Target.CPU or not IS_LINUX:
         return ()
     return tuple(usable_cores()[-threads:])
-
-
-def processor_name() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
-def total_memory() -> int:
-    return psutil.virtual_memory().total
 
 
 def versions(device: Device) -> dict[str, str]:

@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from runners.host.system import IS_LINUX
+
 MAX_BYTES = 64 * 2**20  # reading a larger file again would take longer than a pair
 
 
 def reload_programs(arguments: Iterable[str], folder: Path) -> None:
     """Drop from the page cache each executable file that the arguments name by its path, and read it in again."""
-    for path in (folder / word for word in arguments if "/" in word and hasattr(os, "posix_fadvise")):
+    for path in (folder / word for word in arguments if "/" in word and IS_LINUX):
         with suppress(OSError):  # most arguments are not files
             if path.is_file() and os.access(path, os.X_OK) and path.stat().st_size <= MAX_BYTES:
                 _reload(path)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runners.host.caches import cache_root
+from runners.host.resources import core_count
 from runners.models.accuracy import input_sets_needed
 from runners.models.cached_files import are_cached, calibration_file, feed_files
 from runners.process.launch import Launch
@@ -74,7 +75,7 @@ class ModelWorker:
     @cached_property
     def _worker(self) -> Worker:
         limits = Limits(DEFAULT_SECONDS, default_memory_limit())  # a row's own limits are for its subject
-        launch = Launch(Path.cwd(), {"PACEBOT_CACHE": str(cache_root())})
+        launch = Launch(Path.cwd(), {"PACEBOT_CACHE": str(cache_root())}).with_threads(core_count())
         script = (LAUNCHER, "runners.models.model_worker")
         return self._cleanup.enter_context(Worker("reference", script, launch, limits))
 

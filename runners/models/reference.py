@@ -13,6 +13,7 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 
+from runners.host.resources import core_count
 from runners.models.onnx_file import graphs, load_model, permitted_precision
 
 _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -58,6 +59,7 @@ def _prepare(path: Path, extra_outputs: Sequence[str], scratch: Path) -> Path:
 def _open_session(path: Path, prepacks: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = core_count()
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other rows may want the cores
     options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))

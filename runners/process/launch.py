@@ -19,6 +19,7 @@ TOKEN_VARIABLES = (
 SHORTEST_TOKEN = 16  # a shorter value could be part of any path
 # If a git hook started us, these would point a subject's git commands at the user's own tree.
 GIT_LOCATION_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+THREAD_COUNT_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 STARTUP = standalone.FOLDER / "startup"  # on PYTHONPATH, its sitecustomize.py guards a Python's imports
 
 
@@ -34,6 +35,10 @@ class Launch:
 
     def with_defaults(self, env: Mapping[str, str]) -> "Launch":
         return replace(self, env={**env, **self.env})
+
+    def with_threads(self, count: int) -> "Launch":
+        """Sizes the thread pools of numerical libraries, which would otherwise count all the machine's cores."""
+        return self.with_defaults(dict.fromkeys(THREAD_COUNT_VARIABLES, str(count)))
 
     def arguments(self, command: Sequence[str]) -> list[str]:
         """Returns the command line. A container inherits no folder or variables, so a shell inside it sets them."""

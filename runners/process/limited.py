@@ -14,12 +14,12 @@ from typing import IO, Self
 from runners.errors import MachineError, WorkerError
 from runners.host import machine_faults
 from runners.host.cancellation import raise_if_cancelled
-from runners.host.machine import total_memory
+from runners.host.resources import memory_capacity
 from runners.process.launch import Launch
 from runners.process.tree import ProcessTree
 
 DEFAULT_SECONDS = 30 * 60
-DEFAULT_MEMORY_SHARE = 0.75  # of the machine's, for one worker and all that it starts
+DEFAULT_MEMORY_SHARE = 0.75  # of the machine's or the container's, for one worker and all that it starts
 POLL_SECONDS = 0.1
 OUTPUT_TAIL_BYTES = 2000
 MAX_MESSAGE_CHARACTERS = 2000
@@ -34,7 +34,7 @@ class Limits:
 
 
 def default_memory_limit() -> int:
-    return int(total_memory() * DEFAULT_MEMORY_SHARE)
+    return int(memory_capacity() * DEFAULT_MEMORY_SHARE)
 
 
 class LimitedProcess:

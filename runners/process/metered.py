@@ -11,6 +11,7 @@ from itertools import pairwise
 import psutil
 
 from runners import standalone
+from runners.host import system
 from runners.process.launch import Launch
 from runners.process.limited import LimitedProcess, Limits
 
@@ -43,8 +44,8 @@ class MeteredProcess(LimitedProcess):
         super().check_limits()
         total = 0
         for process in self.tree.members():
-            with suppress(psutil.Error):  # the proportional size counts a page once, however many processes share it
-                total += process.memory_full_info().pss if process.pid != self.tree.root.pid else 0
+            with suppress(psutil.Error):
+                total += system.memory_share_of(process) if process.pid != self.tree.root.pid else 0
         self._totals.append(total)
 
     def run_to_end(self, step: str) -> float:
@@ -55,7 +56,7 @@ class MeteredProcess(LimitedProcess):
 
     def peak_bytes(self) -> int:
         """A total must last for two polls, since a parent's memory counts twice while it spawns a child."""
-        return max([self._reported() * 1024, *map(min, pairwise(self._totals))])
+        return max([self._reported() * system.MAXRSS_UNIT, *map(min, pairwise(self._totals))])
 
     def _reported(self) -> int:
         return int(os.pread(self._report.fileno(), 64, 0).partition(b" ")[0] or 0)

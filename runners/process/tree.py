@@ -8,13 +8,13 @@ import signal
 import subprocess
 import time
 import uuid
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import IO
 
 import psutil
 
+from runners.host import system
 from runners.process.launch import Launch
 
 TREE_ID_VARIABLE = "PACEBOT_PROCESS_TREE"
@@ -32,7 +32,7 @@ class ProcessTree:
         self._detached: list[psutil.Process] = []
         tagged = launch.with_env({TREE_ID_VARIABLE: self._id})
         arguments, env = tagged.arguments(command), launch.environment() | {TREE_ID_VARIABLE: self._id}
-        with _pinned(cores):
+        with system.pinned(cores):
             self.started = time.perf_counter()
             self.root = subprocess.Popen(
                 arguments,
@@ -50,7 +50,7 @@ class ProcessTree:
         self._outsiders &= pids  # a pid that has ended may be given to a member
         for pid in pids - self._outsiders | {self.root.pid}:
             with suppress(psutil.Error, OSError):
-                if os.getsid(pid) == self.root.pid or (tree := _tree_id(pid)) == self._id:
+                if os.getsid(pid) == self.root.pid or (tree := system.variable_of(pid, TREE_ID_VARIABLE)) == self._id:
                     found.append(psutil.Process(pid))
                 elif tree.startswith(RUN_ID):  # another tree's. With no id, it may yet exec into this one
                     self._outsiders.add(pid)
@@ -82,6 +82,13 @@ class ProcessTree:
 
     def resume(self) -> None:
         self._signal_group(signal.SIGCONT)
+
+    def has_stopped(self) -> bool:
+        """Returns whether the root has newly stopped. On macOS, Python has `waitid` only from 3.13 on."""
+        pid, status = os.waitpid(self.root.pid, os.WUNTRACED | os.WNOHANG)
+        if pid and not os.WIFSTOPPED(status):  # it has just ended, and only this call gets its status
+            self.root.returncode = os.waitstatus_to_exitcode(status)
+        return bool(pid) and os.WIFSTOPPED(status)
 
     def wait_briefly(self) -> int | None:
         """Returns the exit status of a root that is about to exit, or None if it keeps running."""
@@ -117,30 +124,10 @@ class ProcessTree:
                 process.send_signal(number)
 
 
-def _tree_id(pid: int) -> str:
-    """Returns the id in a process's environment, or "". Every poll reads many, and psutil would parse them whole."""
-    environment = b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
-    return environment.partition(f"\0{TREE_ID_VARIABLE}=".encode())[2].partition(b"\0")[0].decode(errors="replace")
-
-
 def kill_orphans(run: str) -> None:
     """Kills the processes left by a Pacebot that was itself killed. `run` was that Pacebot's RUN_ID."""
     for process in psutil.process_iter() if len(run) == len(RUN_ID) and run != RUN_ID else ():
         with suppress(psutil.Error, OSError):
-            if _tree_id(process.pid).startswith(run):
+            if system.variable_of(process.pid, TREE_ID_VARIABLE).startswith(run):
                 for each in (process, *process.children(recursive=True)):
                     each.kill()
-
-
-@contextmanager
-def _pinned(cores: Collection[int]) -> Iterator[None]:
-    """Sets this thread's CPU affinity for the block, so that a child is pinned from its first instruction."""
-    if not cores:
-        yield
-        return
-    usual = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, usual)

@@ -1,6 +1,5 @@
 """Runs two processes in turns. Each ends its turn by stopping its own process group, with SIGSTOP."""
 
-import os
 import time
 from contextlib import suppress
 
@@ -22,7 +21,7 @@ def take_turn(process: LimitedProcess, step: str) -> bool:
     process.begin_step(step)
     tree.resume()
     while tree.root.poll() is None:
-        if _has_stopped(tree.root.pid):
+        if tree.has_stopped():
             tree.track_detached()
             tree.pause()
             return True
@@ -36,12 +35,6 @@ def take_turn(process: LimitedProcess, step: str) -> bool:
                 raise process.failure(f"Idle for {IDLE_SECONDS:g} s in {step}.")
     process.run_to_end(step)
     tree.kill()  # so that nothing that it started disturbs the other
-    return False
-
-
-def _has_stopped(pid: int) -> bool:
-    with suppress(ChildProcessError):  # it has just ended
-        return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG) is not None
     return False
 
 

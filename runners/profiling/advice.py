@@ -5,6 +5,8 @@ PY_SPY_NOT_PERMITTED = (
     "py-spy may not trace its own child. Set the sysctl `kernel.yama.ptrace_scope` to 1, "
     "or give the container `--cap-add SYS_PTRACE`."
 )
+PY_SPY_NEEDS_ROOT = "py-spy needs root on macOS. Compare on Linux to have the functions named."
+PERF_NEEDS_LINUX = "perf exists only on Linux. Compare there to have the functions named."
 PERF_MISSING = "perf is not installed. Install Debian's `linux-perf`, or Ubuntu's `linux-tools-generic`."
 PERF_MISSING_FOR_KERNEL = "perf is not installed for this kernel. Install `linux-tools-$(uname -r)`."
 PERF_MISSING_IN_WRAPPER = "perf is not installed inside the `wrapper`. Add it to that image."

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from runners.host.system import IS_LINUX
 from runners.profiling import advice, perf_data, perf_script
 from runners.profiling.stacks import SamplerError, Samples
 from runners.profiling.symbols import is_go, resolve
@@ -26,7 +27,7 @@ class Perf:
     def sample(self, workload: Workload, folder: Path) -> Samples:
         """Record the stacks on the CPU, and those at which a thread went to sleep."""
         if not workload.launch.wrapper and not shutil.which("perf", path=workload.launch.environment().get("PATH")):
-            raise SamplerError(advice.PERF_MISSING)
+            raise SamplerError(advice.PERF_MISSING if IS_LINUX else advice.PERF_NEEDS_LINUX)
         rate, data = max(1, min(MAX_RATE, int(SAMPLES_PER_RUN / workload.seconds))), folder / "perf.data"
         command = ["perf", "record", "--no-buildid", "--no-buildid-cache", "--no-bpf-event", f"--output={data}"]
         command += [f"--event=cpu-clock/freq={rate}/", "--switch-events", f"--max-size={MAX_RECORDING_BYTES}B"]

@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from runners.host.system import IS_LINUX
 from runners.profiling import advice
 from runners.profiling.stacks import Frame, SamplerError, Samples, Stack
 from runners.profiling.workload import Workload
@@ -30,6 +31,8 @@ class PySpy:
         return 2.5 if self.native else 1.5
 
     def sample(self, workload: Workload, folder: Path) -> Samples:
+        if not IS_LINUX and os.geteuid() != 0:
+            raise SamplerError(advice.PY_SPY_NEEDS_ROOT)
         rate = max(1, min(150 if self.native else 300, int(SAMPLES_PER_RUN / workload.seconds)))
         output = folder / "py-spy.json"
         command = [_find_program(workload, folder), "record", "--format=speedscope", f"--output={output}"]

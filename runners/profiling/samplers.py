@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from runners.errors import MachineError, WorkerError
+from runners.host.system import IS_LINUX
 from runners.process.launch import Launch
 from runners.process.limited import Limits
 from runners.profiling.perf import Perf
@@ -20,7 +21,7 @@ CHECK_SECONDS = 60
 
 def samplers_for(workload: Workload, has_native_source: bool) -> list[Sampler]:
     """Return the samplers to try, the likeliest first. A script may start a program of either kind."""
-    python: list[Sampler] = [PySpy(native=True), PySpy()] if has_native_source else [PySpy()]
+    python: list[Sampler] = [PySpy(native=True), PySpy()] if has_native_source and IS_LINUX else [PySpy()]
     return [*python, Perf()] if _starts_python(workload) else [Perf(), *python]
 
 

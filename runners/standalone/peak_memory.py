@@ -3,7 +3,7 @@
 Usage: python -I -S peak_memory.py REPORT COMMAND...
 
 Linux starts a process's peak at the size of the parent that forked it, which is why this small process stands between
-Pacebot and the command. It ends as the command did. It reports the peak in KiB, or minus the errno of a failed start.
+Pacebot and the command. It ends as the command did. It reports `ru_maxrss`, or minus the errno of a failed start.
 """
 # ruff: noqa: PTH123
 
@@ -15,8 +15,10 @@ import sys
 
 def _start(command: list[str], report: int) -> None:
     """Replace this process with the command, undoing what Python did to the signals and the environment."""
-    with open("/proc/self/environ", "rb") as file:
-        variables = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry)
+    variables = dict(os.environb)
+    if sys.platform == "linux":
+        with open("/proc/self/environ", "rb") as file:
+            variables = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:

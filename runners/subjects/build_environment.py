@@ -17,15 +17,19 @@ from runners.process.limited import LimitedProcess, Limits
 VOLATILE = re.compile(
     r"(_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|WINDOWID|HOSTNAME|STY|WINDOW|GPG_TTY|PS1"
     r"|COLORTERM|LS_COLORS|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST|BUILD_(ID|NUMBER|TAG|URL)"
+    r"|SECURITYSESSIONID|LaunchInstanceID|__CF\w+|(ITERM|XPC)_\w+"
     r"|(PACEBOT|GITHUB|RUNNER|ACTIONS|CI|BUILDKITE|SLURM|SSH|DBUS|XDG_SESSION|VSCODE|GNOME|KITTY)_\w+|(TERM|TMUX)\w*)="
 )
 # This is a shell script so that it also runs inside a wrapper's container. It asks the compilers for their versions
-# because a shim, such as rustup's, stays the same when the toolchain changes.
+# because a shim, such as rustup's, stays the same when the toolchain changes. macOS has BSD's `stat`, not GNU's.
 PROBE_SCRIPT = r"""
 env
-list() { kind=$1; shift; stat -L -c "@$kind %A %s %.9Y %n" "$@" 2>/dev/null; }
+if stat -c %n / >/dev/null 2>&1; then option=-c format='%A %s %.9Y %n'; else option=-f format='%Sp %z %Fm %N'; fi
+list() { kind=$1; shift; stat -L $option "@$kind $format" "$@" 2>/dev/null; }
 list file "$@" /etc/ld.so.cache /var/lib/dpkg/status /var/lib/rpm/rpmdb.sqlite /lib/apk/db/installed
+list file /opt/homebrew/opt/*/INSTALL_RECEIPT.json /usr/local/opt/*/INSTALL_RECEIPT.json
 list file "$HOME"/.local/lib/python*/site-packages/*.dist-info/RECORD
+list file "$HOME"/Library/Python/*/lib/python/site-packages/*.dist-info/RECORD
 list program /opt/*/bin/* /usr/local/cuda/bin/*
 IFS=:
 for folder in $PATH $PACEBOT_PROBED; do
@@ -34,7 +38,7 @@ for folder in $PATH $PACEBOT_PROBED; do
 done
 searched=$CPATH:$C_INCLUDE_PATH:$CPLUS_INCLUDE_PATH:$LIBRARY_PATH:$LD_LIBRARY_PATH:/usr/local/include:/usr/local/lib
 for folder in $searched; do
-    [ -z "$folder" ] || list file "$folder"/*.h* "$folder"/*/*.h* "$folder"/*.a "$folder"/*.so*
+    [ -z "$folder" ] || list file "$folder"/*.h* "$folder"/*/*.h* "$folder"/*.a "$folder"/*.so* "$folder"/*.dylib
 done
 for tool in cc c++ rustc python3; do "$tool" --version 2>/dev/null; done
 go version 2>/dev/null

@@ -23,7 +23,8 @@ from pydantic import BaseModel
 from runners.host.caches import cache_root
 from runners.host.checksums import file_sha256
 from runners.host.files import atomic_write, flocked, remove_tree
-from runners.host.machine import processor_name
+from runners.host.resources import core_count
+from runners.host.system import processor_name
 from runners.process.launch import Launch
 from runners.process.limited import LimitedProcess, Limits
 from runners.subjects import build_environment
@@ -80,7 +81,11 @@ class Build:
 
     def make(self, files: Path, command: Sequence[str], launch: Launch, seconds: float, side: str) -> None:
         """Run the command in a copy of the files. A failure leaves only the log."""
-        variables = {"CCACHE_BASEDIR": str(self.checkout), "CCACHE_NOHASHDIR": "true"}
+        variables = {
+            "CCACHE_BASEDIR": str(self.checkout),
+            "CCACHE_NOHASHDIR": "true",
+            "PACEBOT_CORES": str(core_count()),
+        }
         launch = launch.with_defaults(variables | {"PACEBOT_CACHE": str(self.folder / "cache")})
         limits = Limits(seconds, None, MAX_LOG_BYTES, "setup_timeout")
         try:

@@ -100,7 +100,8 @@ def python_has_install_of(launch: Launch, tree: Path) -> bool:
 def has_install_of(prefix: Path, tree: Path) -> bool:
     patterns = [f"lib/*/*-packages/{name}" for name in ("*.pth", "*.dist-info/direct_url.json")]
     files = (file for pattern in patterns for file in prefix.glob(pattern))
-    return any(bytes(tree) in (text := file.read_bytes()) or tree.as_uri().encode() in text for file in files)
+    names = bytes(tree).lower(), tree.as_uri().encode().lower()  # macOS ignores their case
+    return any(name in text for text in (file.read_bytes().lower() for file in files) for name in names)
 
 
 def _python_on_path(launch: Launch) -> str | None:

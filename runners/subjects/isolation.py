@@ -12,10 +12,12 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runners.errors import SetupError
+from runners.host.system import PROGRAM_MAGIC_NUMBERS
 from runners.process.launch import STARTUP, Launch
 from runners.subjects.environments import has_install_of, is_layer
 from runners.subjects.invocations import first_line, ignores_environment, invocations, python_command
@@ -31,7 +33,8 @@ from runners.subjects.source_tree import (
 SEARCH_PATHS = (
     *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"),
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "CLASSPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB"),
-    "JULIA_LOAD_PATH",
+    *("JULIA_LOAD_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH", "DYLD_FRAMEWORK_PATH"),
+    *("DYLD_FALLBACK_FRAMEWORK_PATH", "DYLD_INSERT_LIBRARIES"),
 )
 BUILD_FOLDER = re.compile(
     r"(_?build|cmake-build|bazel|dist|out|target|install)([-_.].*|dir)?"
@@ -47,9 +50,12 @@ class SharedTree:
     untracked: tuple[str, ...] = ()  # files and whole folders, ignored or not
 
     def name_of(self, path: str) -> Path | None:
-        """Return the path relative to the tree, or None if it is outside."""
-        real = Path(os.path.realpath(path))
-        return real.relative_to(self.root) if real.is_relative_to(self.root) else None
+        """Return the path relative to the tree, or None if it is outside. On macOS, it may differ in case."""
+        parts, depth = Path(os.path.realpath(path)).parts, len(self.root.parts)
+        with suppress(OSError):
+            if self.root.samefile(Path(*parts[:depth])):
+                return Path(*parts[depth:])
+        return None
 
     def is_untracked(self, name: Path) -> bool:
         return any(name.is_relative_to(each) for each in self.untracked)
@@ -138,7 +144,7 @@ class IsolationGuard:
         """Replace each named file of the shared tree with the side's own, and refuse a shared program."""
         own = list(words)
         if self.shared:
-            path = re.compile(rf"(?<![\w./-]){re.escape(str(self.shared.root))}(?![\w.-])(/[^\s'\";:|&)]*)?")
+            path = re.compile(rf"(?<![\w./-]){re.escape(str(self.shared.root))}(?![\w.-])(/[^\s'\";:|&)]*)?", re.I)
             own = [path.sub(lambda found: self._own_file(found[0], launch.folder), word) for word in words]
         for each in invocations(own):
             # A wrapper may have a PATH and programs of its own.
@@ -193,7 +199,7 @@ class IsolationGuard:
             name = folder / program.name
             if program.name in files and not (checkout / name).is_symlink() and os.access(checkout / name, os.X_OK):
                 copies = filter(Path.is_file, (side / name for side in self.sides))
-                if first_line(checkout / name).startswith(b"\x7fELF") or any(
+                if first_line(checkout / name).startswith(PROGRAM_MAGIC_NUMBERS) or any(
                     filecmp.cmp(one, program) for one in copies
                 ):
                     return name

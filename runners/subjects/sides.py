@@ -16,8 +16,6 @@ from runners.standalone import worker
 DEFAULT_ADAPTER = "compiler/adapter.py"
 ONNXRUNTIME = "onnxruntime"  # the adapter that is built in
 ONNXRUNTIME_SOURCE = standalone.FOLDER / "onnxruntime_adapter.py"
-# A worker imports NumPy, which sizes these pools, before the adapter can. Spare threads would spin on a pinned core.
-THREAD_COUNT_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -46,10 +44,9 @@ class Side:
         return self.cache / hashlib.sha256(name.encode()).hexdigest()[:16]
 
     def launch_for(self, threads: int) -> Launch:
-        defaults = dict.fromkeys(THREAD_COUNT_VARIABLES, str(threads)) | {
-            "PYTHONDONTWRITEBYTECODE": "" if self.is_copy else "1"
-        }
-        return self.launch.with_defaults(defaults).with_env({"PACEBOT_CACHE": str(self.cache)})
+        """A worker imports NumPy, which sizes its pools, before the adapter can. Spare threads would spin on a core."""
+        launch = self.launch.with_threads(threads).with_env({"PACEBOT_CACHE": str(self.cache)})
+        return launch.with_defaults({"PYTHONDONTWRITEBYTECODE": "" if self.is_copy else "1"})
 
     def adapter_launch(self, threads: int) -> Launch:
         return self.launch_for(threads).with_env(self.adapter_env)

@@ -8,10 +8,12 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from runners.host.cgroups import throttled_periods
 from runners.host.machine import Device
 from runners.host.resources import available_memory, core_count
 from runners.process.worker_client import Worker, gather
@@ -51,6 +53,7 @@ class TimedPair:
     sides: dict[str, Timing]
     clock_mhz: float | None
     room: int | None  # how many such pairs may load at once, if this one was loaded alone
+    was_throttled: bool  # by a CPU quota, while it was timed
 
 
 def time_pairs(
@@ -69,11 +72,13 @@ def time_pairs(
     with _warm_workers(jobs, cores, count) as pairs:
         blocks: dict[Worker, list[Block]] = {}
         selections: dict[Worker, dict[str, int]] = {}
+        throttled = [throttled_periods()]  # before the first pair, and after each
         for pair in pairs:
             times = time_blocks(pair, cores)
             blocks |= zip(pair, choose_clock(times), strict=True)
             if needs_p99:
                 times = _with_more_calls(pair, cores, times, jobs[0].limits.seconds)
+            throttled.append(throttled_periods())
             selection = {"blocks": len(times[0]), "net": uses_net_time(times), "first": counts_first_calls(times)}
             selections |= dict.fromkeys(pair, selection)
         clock, workers = device.clock_mhz(), list(blocks)
@@ -99,8 +104,13 @@ def time_pairs(
         }
         room = pairs_that_fit(jobs, workers, device) if count == 1 else None
     return [
-        TimedPair({worker.side: timings[worker] for worker in pair}, clock if pair is pairs[-1] else None, room)
-        for pair in pairs
+        TimedPair(
+            {worker.side: timings[worker] for worker in pair},
+            clock if pair is pairs[-1] else None,
+            room,
+            after > before,
+        )
+        for pair, (before, after) in zip(pairs, pairwise(throttled), strict=True)
     ]
 
 

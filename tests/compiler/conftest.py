@@ -54,7 +54,7 @@ def simulated(kernel_cache, cache_folder, linker, monkeypatch):
     from tests.compiler.rocm.simulation.waves import Simulation
 
     monkeypatch.setenv("PACEBOT_CACHE", str(kernel_cache / "simulated"))
-    monkeypatch.setattr("compiler.machine_code._cores", list)  # other processes would build real code objects
+    monkeypatch.setattr("compiler.machine_code.build_cores", list)  # other processes would build real code objects
     monkeypatch.setattr("compiler.rocm.build.code_object", lambda module, _: str(module).encode())
     monkeypatch.setattr("compiler.rocm.runtime.Runtime", Simulation)
 
@@ -66,7 +66,7 @@ def simulated_cuda(kernel_cache, cache_folder, monkeypatch):
     from tests.compiler.rocm.simulation.waves import Simulation
 
     monkeypatch.setenv("PACEBOT_CACHE", str(kernel_cache / "simulated"))
-    monkeypatch.setattr("compiler.machine_code._cores", list)
+    monkeypatch.setattr("compiler.machine_code.build_cores", list)
     monkeypatch.setattr("compiler.cuda.runtime.Runtime", Simulation)
     install(monkeypatch)
 

@@ -10,7 +10,7 @@ def test_kernels_built_by_other_processes_are_the_same(cpu, tmp_path, monkeypatc
     monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(machine_code, "KERNELS_PER_PROCESS", 1)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for locks that no other test holds
-    monkeypatch.setattr(machine_code, "_cores", lambda: range(2))
+    monkeypatch.setattr(machine_code, "build_cores", lambda: range(2))
     built, schedule_for = [], machine_code.schedule_for
     monkeypatch.setattr(machine_code, "schedule_for", lambda target: built.append(target) or schedule_for(target))
     assert cpu(*model).fingerprint == here
@@ -19,7 +19,7 @@ def test_kernels_built_by_other_processes_are_the_same(cpu, tmp_path, monkeypatc
 
 def test_a_core_is_claimed_by_one_compilation_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(machine_code, "_cores", lambda: range(3))
+    monkeypatch.setattr(machine_code, "build_cores", lambda: range(3))
     with machine_code.free_cores(1) as first, machine_code.free_cores(5) as second, machine_code.free_cores(1) as third:
         assert (first, second, third) == (1, 2, 0)
 
@@ -28,6 +28,6 @@ def test_kernels_are_built_here_if_no_other_process_can_start(cpu, tmp_path, mon
     monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(machine_code, "KERNELS_PER_PROCESS", 1)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(machine_code, "_cores", lambda: range(2))
+    monkeypatch.setattr(machine_code, "build_cores", lambda: range(2))
     monkeypatch.setattr("sys.executable", "")
     assert kinds(cpu("y = Relu(x)", {"x": (3,)})) == ["elementwise operation"]

@@ -201,3 +201,9 @@ command = ["sh", "run.sh", "{artifact}"]
     result, log = compare(base, change)
     assert result.rows[0].speed is (Speed.UNSURE if reason else Speed.SKIPPED), log
     assert (reason or "tiny: unchanged") in log
+
+
+def test_without_inotify_a_row_is_measured(compare, monkeypatch):
+    monkeypatch.setattr("ctypes.CDLL", lambda *_, **__: object())
+    result, log = compare(proven(), {"README.md": "New"})
+    assert not result.rows[0].is_unchanged and "this system has no inotify" in log

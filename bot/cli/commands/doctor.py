@@ -19,6 +19,7 @@ def doctor(
     a kernel is wrong or crashes, and 2 if git, the cache or the target cannot be used.
     """
     from bot.cli.doctor.checks import check_prerequisites, check_target
+    from bot.cli.doctor.host import check_host
     from bot.cli.doctor.installation import check_installation
     from bot.core.console import print_text
     from bot.core.progress import show_progress
@@ -30,11 +31,8 @@ def doctor(
         found = [] if prerequisites.cache_error else [check_target(each, device, progress.doing) for each in targets]
         samplers = check_samplers()
     template = plain_text().get_template("cli/doctor.txt.j2")
-    print_text(
-        template.render(
-            installation=check_installation(), prerequisites=prerequisites, samplers=samplers, targets=found
-        )
-    )
+    checks = {"prerequisites": prerequisites, "host": check_host(), "installation": check_installation()}
+    print_text(template.render(checks, samplers=samplers, targets=found))
     if any(each.failures or each.crashed for each in found):
         raise typer.Exit(Verdict.FAIL.exit_status)
     # The first target is the one that was named, or else the CPU.

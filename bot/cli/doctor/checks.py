@@ -14,8 +14,9 @@ from runners.git.repository import run_git
 from runners.host import amd
 from runners.host.caches import cache_root
 from runners.host.device_lock import device_lock
-from runners.host.machine import Device, Target, find_device, processor_name, versions
+from runners.host.machine import Device, Target, find_device, versions
 from runners.host.nvidia import Gpu
+from runners.host.system import processor_name
 from runners.process.launch import Launch
 from runners.process.limited import Limits, default_memory_limit
 from runners.process.worker_client import LAUNCHER, Worker

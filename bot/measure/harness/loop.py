@@ -19,6 +19,7 @@ from bot.measure.row_state import RowState
 from bot.measure.time_left import FIRST_PAIRS
 from bot.plan.rows import Plan
 from runners.errors import MachineError
+from runners.host.cgroups import throttled_periods
 from runners.profiling.workload import Workload
 
 # A first pair can show a slow start-up that the listing hid, such as a shared fixture. If the chunk should then be this
@@ -114,12 +115,13 @@ class _Loop:
         self._show_time_left()
         with context.lock_device(), context.progress.timing():
             context.progress.doing(f"{_describe(chunk)}: timing pair {len(chunk[0].state.pairs) + 1}")
-            started = time.monotonic()
+            started, throttled = time.monotonic(), throttled_periods()
             runs = time_pair(chunk, [self._suites[side] for side in order])
             share = (time.monotonic() - started) / len(chunk)
+            was_throttled = throttled_periods() > throttled
         for row in chunk:
             context.pair_seconds.setdefault(row.name, []).append(share)
-        context.record_conditions(context.device.clock_mhz())
+        context.record_conditions(context.device.clock_mhz(), was_throttled)
         context.workspace.require_own_imports()
         return runs
 

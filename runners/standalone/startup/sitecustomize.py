@@ -6,7 +6,7 @@ its own, the hook also writes the refusal to a file, because the subject may cat
 
 A command's time includes this file, so it imports almost nothing, not even pathlib. Any Python 3 may run it.
 """
-# ruff: noqa: PTH110, PTH119, PTH120, PTH123, PTH208
+# ruff: noqa: PTH110, PTH119, PTH120, PTH121, PTH123, PTH208
 
 import marshal
 import os
@@ -69,7 +69,7 @@ class OwnCodeFinder:
 
     def own_entry(self, entry: str) -> str:
         """Redirect an entry of sys.path from the shared tree to the side's checkout."""
-        name = self._in_shared_tree(os.path.realpath(entry))
+        name = self._in_shared_tree(self._resolve(entry))
         if name is None or self._is_untracked(name):
             return entry
         return os.path.normpath(f"{self.checkout}/{name}")
@@ -83,7 +83,7 @@ class OwnCodeFinder:
             return spec
         folder, file = os.path.split(spec.origin)
         if folder not in self.real:
-            self.real[folder] = os.path.realpath(folder)
+            self.real[folder] = self._resolve(folder)
         origin = f"{self.real[folder]}/{file}"
         if self._is_own(origin) or (_within(origin, STANDARD_LIBRARY) and "-packages/" not in origin):
             return spec
@@ -92,6 +92,15 @@ class OwnCodeFinder:
         if (in_tree := self._in_shared_tree(origin)) is not None:
             return self._from_shared_tree(spec, origin, in_tree)
         return self._own_copy(spec, origin) if self._is_installed_copy(spec, origin) else spec
+
+    def _resolve(self, path: str) -> str:
+        """Follow links, and spell the shared tree as the facts do, since macOS ignores the case of a name."""
+        real = os.path.realpath(path)
+        if self.shared and _within(real.lower(), self.shared.lower()):
+            top = real[: len(self.shared)]
+            if os.path.exists(top) and os.path.samefile(top, self.shared):
+                return self.shared + real[len(top) :]
+        return real
 
     def _is_own(self, path: str) -> bool:
         return any(_within(path, folder) for folder in self.facts["own"])

@@ -28,10 +28,10 @@ def script(checkout: Path, sources: Sequence[Path]) -> str | None:
             if SWITCH.search(name) and not NOT_A_SWITCH.search(name) and not NEGATIVE.search(name)
         ]
         configure = shlex.join(["meson", "setup", cmake.BUILD_FOLDER, "--buildtype=release", "-Ddebug=true", *switches])
-        return f"{configure}\nmeson compile -C {cmake.BUILD_FOLDER}"
+        return f'{configure}\nmeson compile -C {cmake.BUILD_FOLDER} -j "$PACEBOT_CORES"'
     if makefile := source_text(checkout / "Makefile"):
         targets = re.findall(r"^(bench(?:mark)?s?)\s*:", makefile, re.MULTILINE)
-        return " ".join(['make -j "$(nproc)"', *targets[:1]])
+        return " ".join(['make -j "$PACEBOT_CORES"', *targets[:1]])
     return None
 
 
