@@ -14,9 +14,10 @@ LINK_FROM_BYTES = 8 * 2**20
 
 
 def cache_root() -> Path:
-    if chosen := os.environ.get("PACEBOT_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "pacebot"
+    """Return the real path. Through a link, such as macOS's /tmp, a build's tools would see two names for each file."""
+    if not (chosen := os.environ.get("PACEBOT_CACHE")):
+        chosen = f"{os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache'}/pacebot"
+    return Path(os.path.realpath(chosen))  # `resolve` would raise on a loop of links
 
 
 def side_cache(side: str) -> Path:

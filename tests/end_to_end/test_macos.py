@@ -101,7 +101,7 @@ def test_pytests_processes_take_turns_and_a_red_row_says_why_it_has_no_profile(m
     for count in (1000, 5000):
         mac.commit({"a.py": f"def f(): sum(range({count}))"})
     result, report = compare(mac)
-    assert [row.speed for row in result.rows] == [Speed.SLOWER]
+    assert [(row.name, row.speed) for row in result.rows] == [("test_a.py::test_f", Speed.SLOWER)]
     assert len(result.rows[0].pairs[0].head) > 1 and "py-spy needs root on macOS" in report
 
 

@@ -41,3 +41,9 @@ def test_trimming_drops_the_oldest_first(tmp_path):
         os.utime(tmp_path / name, (1000 - age, 1000 - age))
     evict_oldest(tmp_path, 250)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["middle", "new"]
+
+
+def test_a_cache_behind_a_link_is_named_by_its_real_path(tmp_path, monkeypatch):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path / "link/cache"))
+    assert cache_root() == tmp_path / "real/cache"
