@@ -26,8 +26,10 @@ class Perf:
 
     def sample(self, workload: Workload, folder: Path) -> Samples:
         """Record the stacks on the CPU, and those at which a thread went to sleep."""
+        if not workload.launch.wrapper and not IS_LINUX:
+            raise SamplerError(advice.PERF_NEEDS_LINUX)
         if not workload.launch.wrapper and not shutil.which("perf", path=workload.launch.environment().get("PATH")):
-            raise SamplerError(advice.PERF_MISSING if IS_LINUX else advice.PERF_NEEDS_LINUX)
+            raise SamplerError(advice.PERF_MISSING)
         rate, data = max(1, min(MAX_RATE, int(SAMPLES_PER_RUN / workload.seconds))), folder / "perf.data"
         command = ["perf", "record", "--no-buildid", "--no-buildid-cache", "--no-bpf-event", f"--output={data}"]
         command += [f"--event=cpu-clock/freq={rate}/", "--switch-events", f"--max-size={MAX_RECORDING_BYTES}B"]
