@@ -218,9 +218,9 @@ def link_project() -> None:
         shutil.rmtree(earlier)
     notes, command = packages / f"pacebot-{version}.dist-info", VENV / "bin" / "pacebot"
     files = {
-        packages / "pacebot.py": f"__path__ = [{str(ROOT)!a}]\n",
-        packages / "pacebot.pth": "import pacebot.launcher.compiler_fallback\n",
-        command: launcher("pacebot.launcher.start", "bot"),
+        packages / "_pacebot.py": f"__path__ = [{str(ROOT)!a}]\n",
+        packages / "pacebot.pth": "import _pacebot.launcher.compiler_fallback\n",
+        command: launcher("_pacebot.launcher.start", "bot"),
         notes / "METADATA": f"Metadata-Version: 2.1\nName: pacebot\nVersion: {version}\n",
         notes / "direct_url.json": json.dumps({"url": ROOT.as_uri(), "dir_info": {"editable": True}}),
     }

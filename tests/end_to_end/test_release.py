@@ -50,7 +50,7 @@ def test_the_wheel_installs_as_a_tool_and_the_ref_pins_the_workflows(clone, proj
     uv = Path(sys.executable).with_name("uv")
     subprocess.run([uv, "tool", "install", "--system-certs", "-p", sys.executable, clone.root / wheel], check=True)
     shutil.rmtree(clone.root)
-    assert not list(tmp_path.glob("tools/pacebot/lib/*/site-packages/pacebot/bot/untracked.py"))
+    assert not list(tmp_path.glob("tools/pacebot/lib/*/site-packages/_pacebot/bot/untracked.py"))
 
     project.start_with()
     for arguments in (["init", "--action", ref], ["compare", "HEAD", "--budget=1ms"]):

@@ -92,9 +92,16 @@ def test_no_pth_file_takes_a_name_from_pacebot_or_loses_one_to_it(project, site,
     assert "slim-mobilenet" in run(project, "pacebot", "rows").stdout
 
 
+def test_a_subjects_pacebot_py_is_not_run_in_place_of_pacebot(project, site, monkeypatch):
+    project.write({"pacebot.py": "print('theirs')"})
+    monkeypatch.setenv("PYTHONPATH", str(project.root))
+    done = run(project, "pacebot", "--version")
+    assert (done.stdout.split()[0], done.stderr) == ("pacebot", "")
+
+
 def test_only_compiler_can_be_imported_and_it_yields_to_a_later_hook(project, site, installed):
     script = f"import importlib.util as u; print([s.origin for n in {PACKAGES} if (s := u.find_spec(n))])"
-    assert run(project, "python", "-P", "-c", script).stdout == f"['{installed[1]}/pacebot/compiler/__init__.py']\n"
+    assert run(project, "python", "-P", "-c", script).stdout == f"['{installed[1]}/_pacebot/compiler/__init__.py']\n"
     project.write({"compiler.py": ""})
     hook = CLAIMS["hook"].replace("insert(0, ", "append(")
     (installed[1] / "subject.pth").write_text(hook.format(str(project.root)))

@@ -31,10 +31,10 @@ def pacebot(installed, project, monkeypatch):
 
 
 def test_the_wheel_holds_the_whole_action_and_only_under_its_own_name(wheel):
-    wanted = {f"pacebot/{name}" for name in distribution.action_files().keys() - distribution.GIT_FILES.keys()}
+    wanted = {f"_pacebot/{name}" for name in distribution.action_files().keys() - distribution.GIT_FILES.keys()}
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert held == wanted | {"pacebot.pth", "pacebot/__init__.py"}
+    assert held == wanted | {"pacebot.pth", "_pacebot/__init__.py"}
 
 
 @pytest.mark.slow
@@ -52,7 +52,7 @@ def test_init_copies_the_whole_action_and_its_settings_work(pacebot, installed, 
     assert "chain" in pacebot("rows")
     project.write({"compiler/__init__.py": "", "compiler/adapter.py": ""})  # not a version of ours
     report = pacebot("model", "verify", "chain")
-    assert "chain: PASSED" in report and f"Using {installed[1]}/pacebot/compiler" in report
+    assert "chain: PASSED" in report and f"Using {installed[1]}/_pacebot/compiler" in report
 
 
 @pytest.mark.zoo

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.error_rates.guilty_function.plants import INNOCENT, PLANTS, Plant
 from bot.core.formats import result_file
 from bot.core.formats.result import Row
+from tests.support.project import START
 
 
 def compare(plant: Plant, folder: Path) -> Row:
@@ -20,7 +21,7 @@ def compare(plant: Plant, folder: Path) -> Row:
         text = (root / file).read_text()
         assert old in text, f"{file} lacks {old!r}"
         (root / file).write_text(text.replace(old, new))
-    command = [sys.executable, "-P", "-m", "pacebot.launcher.start", "bot", "compare", "--json", folder / "result.json"]
+    command = [sys.executable, *START, "compare", "--json", folder / "result.json"]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     if done.returncode not in (0, 1):
         sys.exit(done.stdout + done.stderr)

@@ -43,7 +43,7 @@ def test_each_side_runs_its_own_checkout(project, tmp_path, monkeypatch, request
     if install == "wheel":
         options = ["--no-deps", "--no-index", "--target", site, request.getfixturevalue("wheel")]
         subprocess.run([sys.executable, "-m", "pip", "install", *options], check=True, capture_output=True)
-        (site / "pacebot/compiler/optional.py").write_text("NAME = 'installed'")
+        (site / "_pacebot/compiler/optional.py").write_text("NAME = 'installed'")
     else:
         (site / "hook.py").write_text(EDITABLE_HOOK.format(root=str(project.root)))
         (site / "editable.pth").write_text(f"{project.root if 'path' in install else 'import hook'}\n{ROOT}\n")
