@@ -40,8 +40,12 @@ jobs:
           persist-credentials: false
       - name: Run the compiler's kernels
         run: scripts/test tests/compiler/cpu/test_kernels.py tests/compiler/importer/test_conformance.py tests/compiler/runtime
-      - name: Run the commands as on a Mac
+      - name: Run the commands on a Mac
+        if: runner.os == 'macOS'
         run: scripts/test -m "not zoo" tests/end_to_end/test_macos.py
+      - name: Run and limit processes on Linux
+        if: runner.os == 'Linux'
+        run: scripts/test tests/runners/process tests/runners/subjects/test_timing.py
       - name: Check the machine, and find the demo's slowdown
         run: |
           scripts/pacebot doctor --target cpu

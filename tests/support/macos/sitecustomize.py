@@ -48,7 +48,7 @@ def find_platform(name):
 def find_function(library, name, find=ctypes.CDLL.__getattr__):
     if name in MISSING_FROM_LIBC:
         raise AttributeError(name)
-    return find(library, name)
+    return (lambda *_: -1) if name == "sysctlbyname" else find(library, name)  # an Arm host is asked for its features
 
 
 def in_bytes(usage):
