@@ -401,7 +401,10 @@ def _configure_termination() -> None:
 
 def serve(handler: object) -> None:
     """Answer requests by calling the handler's methods, until standard input closes."""
-    faulthandler.enable()
+    if sys.version_info >= (3, 14):
+        faulthandler.enable(c_stack=False)  # it would push the last output and Python's stack out of the report
+    else:
+        faulthandler.enable()
     _configure_termination()
     sys.path[:] = [folder for folder in sys.path if folder != str(Path(__file__).resolve().parent)]
     _own_streams.update(f"socket:[{os.fstat(stream).st_ino}]" for stream in range(3))
