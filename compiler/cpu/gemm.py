@@ -6,9 +6,10 @@ Each row of `a` is found through a table of offsets and read in contiguous runs,
 channels-last image, a row is an output pixel and a run is one tap or one line of its window, so no im2col matrix is
 written. A tap that falls in the padding reads from a buffer of zeros, so no padded image is written either.
 
-A job multiplies one block of rows by one panel of `b` (as many columns as the micro-kernel is wide). It takes the depth
-in passes (K blocking), so that a pass's part of the panel stays in the L2 cache for every tile of the block. Quantised
-weights are unpacked one pass at a time, to float32 on the stack.
+A job multiplies one block of rows by one panel of `b` (as many columns as the micro-kernel is wide). A thread takes a
+slab of adjacent panels together, and their depth in passes (K blocking). A pass's part of the slab stays in the L2
+cache for the whole block, and a tile's rows stay in the L1 cache for the whole slab. Quantised weights are unpacked one
+pass at a time, to float32 on the stack.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from compiler.codegen.direct_convolution import DirectConvolution, is_finite
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.gemm_layout import GemmBatches
 from compiler.codegen.kernel import Address, Size, Stage
-from compiler.codegen.language import Index, Val, loop, minimum, when
+from compiler.codegen.language import Index, Val, loop, minimum, select, when
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.packed_weights import PackedWeights
 from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step
@@ -35,7 +36,10 @@ from compiler.graph.view import View
 MAX_BLOCK_ROWS = 256  # the block's partial sums stay on the stack between passes
 BALANCED_JOBS_PER_THREAD = 8  # with this many, an uneven share of the jobs hardly matters
 MIN_ROWS_TO_WIDEN = 96  # of a block. With fewer rows, each tile converts 16-bit weights as it loads them
-PASS_DEPTH = 512  # steps of depth in one pass: at most 128 KiB of a panel, so two fit in any L2 cache
+PASS_DEPTH = 512  # steps of depth in one pass
+SLAB_WORDS = 32 << 10  # of one pass: 128 KiB, so that it and the next fit in any L2 cache
+SLAB_COLUMNS = 256
+SLAB_PITCH = SLAB_COLUMNS + 16  # of its sums: an odd number of cache lines, so that the rows use every set
 
 
 class Producer(Protocol):
@@ -71,8 +75,11 @@ class Gemm:
     b: Pointer
     b_pitch: Index | None  # the stride of its rows, or None if it is packed
     b_panel_stride: Size
+    slab_panels: Size
+    pass_depth: Size  # of the deepest pass
     widens: bool  # whether each pass first turns its part of `b` into float32, once for all tiles
     prefetch_stride: Size  # each tile prefetches this many elements of each row of the next pass's weights
+    prefetch_tiles: int  # see `WeightPrefetch`
     batches: Pointer  # for each GEMM: offsets in `a` and `b`, then the first row and column of the output
     rows: Size
     columns: Size
@@ -84,39 +91,42 @@ class Gemm:
 
     def program(self, stage: Stage) -> Callable[..., None]:
         height, width = self.tile.height, self.tile.width
-        scratch, produce, widen, prefetch, multiply, finish = map(
-            stage, (Gemm._scratch, Gemm._produce, Gemm._widen, Gemm._prefetch, Gemm._multiply, Gemm._finish)
+        scratch, produce, widen, multiply, finish = map(
+            stage, (Gemm._scratch, Gemm._produce, Gemm._widen, Gemm._multiply, Gemm._finish)
         )
 
         def gemm(p: Any, part: int, parts: int) -> None:
             sums = scratch(p)
             panels = (p.columns + width - 1) // width
             blocks = (p.rows + p.block_rows - 1) // p.block_rows
-            first, shift = p.jobs * part // parts, 0
-            for job in range(first, p.jobs * (part + 1) // parts):
-                batch, block, panel = job // panels // blocks, job // panels % blocks, job % panels
+            job, last, shift = p.jobs * part // parts, p.jobs * (part + 1) // parts, 0
+            is_first = True
+            while job < last:
+                batch, block, first = job // panels // blocks, job // panels % blocks, job % panels
+                slab = min(p.slab_panels, panels - first, last - job)
                 top = block * p.block_rows
                 bottom = min(top + p.block_rows, p.rows)
-                if panel == 0 or job == first:
+                if first == 0 or is_first:
                     shift = produce(p, part, top, bottom)
-                run = 0
-                while run < p.run_count:
+                for run in range(0, p.run_count, p.runs_per_pass):
                     stop = min(run + p.runs_per_pass, p.run_count)
-                    wide = widen(p, batch, panel, run, stop)
-                    for row in range(top, bottom, height):
+                    wide = widen(p, batch, first, slab, run, stop)
+                    for index in range((bottom - top + height - 1) // height):
+                        row = top + index * height
                         count = min(height, bottom - row)
-                        tile = sums + (row - top if p.runs_per_pass < p.run_count else 0) * width * 4
+                        tiles = sums + (index if p.runs_per_pass < p.run_count else 0) * height * SLAB_PITCH * 4
+                        multiply(p, tiles, wide, batch, shift, row, count, first, slab, run, stop, index)
                         if stop == p.run_count:
-                            prefetch(p, batch, row, count, panel)
-                        multiply(p, tile, wide, batch, shift, row, count, panel, run, stop, (row - top) // height)
-                        if stop == p.run_count:
-                            finish(p, tile, batch, row, count, panel)
-                    run = stop
+                            finish(p, tiles, batch, row, count, first, slab)
+                job, is_first = job + slab, False
 
         return gemm
 
     def _scratch(self) -> Val:
-        return self.tile.stack_buffer(MAX_BLOCK_ROWS + self.tile.height).address
+        return self._stack_buffer((MAX_BLOCK_ROWS + self.tile.height) * SLAB_PITCH).address
+
+    def _stack_buffer(self, words: int) -> Pointer:
+        return self.tile.stack_buffer(-(-words // self.tile.width))
 
     def _produce(self, part: Val, top: Val, bottom: Val) -> Val | None:
         """Runs the fused producer. Returns the offset of the block's rows from where `row_offsets` puts them."""
@@ -131,57 +141,63 @@ class Gemm:
         b = self.b + self.batches[batch * 4 + 1] + panel * self.b_panel_stride
         return b, self.runs[first * 4 + 1], self.runs[stop * 4 - 3] + self.runs[stop * 4 - 2]
 
-    def _widen(self, batch: Val, panel: Val, first: Val, stop: Val) -> Val | None:
-        """Converts one pass of a 16-bit or quantised panel to float32. Returns where its depth 0 would be."""
+    def _widen(self, batch: Val, first_panel: Val, panels: Val, first: Val, stop: Val) -> Val | None:
+        """Converts one pass of a 16-bit or quantised slab to float32. Returns where its depth 0 would be."""
         if not self.widens:
             return None
-        (b, start, end), width = self._pass(batch, panel, first, stop), self.tile.width
-        wide = self.tile.stack_buffer(PASS_DEPTH) + -start * width
-        if self.quantised:
-            dequantise_panel(self.quantised, panel, start, end, wide, self.tile.lanes)
-        else:
-            for position in loop(start * width, end * width, width):
-                wide.store(Span(position, width), b.load(Span(position, width)))
-        return wide.address
+        (b, start, end), width = self._pass(batch, first_panel, first, stop), self.tile.width
+        slab = self._stack_buffer(SLAB_WORDS) + -start * width
+        for panel in loop(0, panels):
+            narrow, wide = b + panel * self.b_panel_stride, slab + panel * self.pass_depth * width
+            if self.quantised:
+                dequantise_panel(self.quantised, first_panel + panel, start, end, wide, self.tile.lanes)
+            else:
+                for position in loop(start * width, end * width, width):
+                    wide.store(Span(position, width), narrow.load(Span(position, width)))
+        return slab.address
 
     def _multiply(
         self,
-        tile: Val,
+        tiles: Val,
         wide: Val,
         batch: Val,
         shift: Val,
         row: Val,
         count: Val,
-        panel: Val,
+        first_panel: Val,
+        panels: Val,
         first: Val,
         stop: Val,
-        tile_index: Val,
+        index: Val,
     ) -> None:
-        """Adds one pass to the partial sums at the address `tile`, which are the block's `tile_index`-th tile."""
-        a, saved = self.a + self.batches[batch * 4] + shift, Pointer.at(tile, accumulator_dtype(self.a.dtype))
-        b, start, end = self._pass(batch, panel, first, stop)
-        pitch = self.tile.width if self.b_pitch is None else self.b_pitch
-        next_pass = b + end * pitch + (tile_index * (end - start) - start) * self.prefetch_stride
+        """Adds one pass of a slab to the partial sums at the address `tiles`, the block's `index`-th row of tiles."""
+        a, width = self.a + self.batches[batch * 4] + shift, self.tile.width
+        (b, start, end), panel_stride = self._pass(batch, first_panel, first, stop), self.b_panel_stride
+        pitch = width if self.b_pitch is None else self.b_pitch
+        following = select(stop < self.run_count, end * pitch, panels * panel_stride)
+        next_pass = b + following + (index * (end - start) - start) * self.prefetch_stride
         if self.widens:
-            b = Pointer.at(wide, FLOAT32)
+            b, panel_stride = Pointer.at(wide, FLOAT32), self.pass_depth * width
+        is_fetched = self.b_pitch is None and self.tile.height > 1 and not self.quantised
         for height in self.tile.dispatch_height(count):
             rows = [row + minimum(count - 1, i) for i in range(height)]
-            sums = self.tile.zeros(height, saved.dtype)
-            for run in loop(first, stop):
-                offset, depth, length, tap = (self.runs[run * 4 + i] for i in range(4))
-                starts = [self._start(a + offset, each, tap) for each in rows]
-                is_fetched = self.b_pitch is None and self.tile.height > 1 and not self.quantised
-                ahead = (
-                    WeightPrefetch(next_pass + depth * self.prefetch_stride, self.prefetch_stride)
-                    if is_fetched
-                    else None
-                )
-                self.tile.multiply(sums, starts, b + depth * pitch, length, self.b_pitch, ahead)
-            with when(first > 0):  # added last, so that a long sum is rounded at full magnitude only once a pass
-                for total, cell in self.tile.cells(sums, self.tile.width):
-                    total.set(total.get() + saved.load(cell))
-            for total, cell in self.tile.cells(sums, self.tile.width):
-                saved.store(cell, total.get())
+            for panel in loop(0, panels):
+                with when(stop.equals(self.run_count)):
+                    self._prefetch(batch, row, count, first_panel + panel)
+                saved = Pointer.at(tiles, accumulator_dtype(self.a.dtype)) + panel * width
+                sums = self.tile.zeros(height, saved.dtype)
+                for run in loop(first, stop):
+                    offset, depth, length, tap = (self.runs[run * 4 + i] for i in range(4))
+                    starts = [self._start(a + offset, each, tap) for each in rows]
+                    fetched = next_pass + panel * self.b_panel_stride + depth * self.prefetch_stride
+                    ahead = WeightPrefetch(fetched, self.prefetch_stride, self.prefetch_tiles) if is_fetched else None
+                    weights = b + panel * panel_stride + depth * pitch
+                    self.tile.multiply(sums, starts, weights, length, self.b_pitch, ahead)
+                with when(first > 0):  # added last, so that a long sum is rounded at full magnitude only once a pass
+                    for total, cell in self.tile.cells(sums, SLAB_PITCH):
+                        total.set(total.get() + saved.load(cell))
+                for total, cell in self.tile.cells(sums, SLAB_PITCH):
+                    saved.store(cell, total.get())
 
     def _start(self, a: Pointer, row: Val, tap: Val) -> Pointer:
         start = a + self.row_offsets[row]
@@ -194,15 +210,17 @@ class Gemm:
         for i in loop(0, count):
             self.tile.prefetch(self.epilogue.row(top + i), left)
 
-    def _finish(self, tile: Val, batch: Val, row: Val, count: Val, panel: Val) -> None:
-        width, sums = self.tile.width, Pointer.at(tile, accumulator_dtype(self.a.dtype))
+    def _finish(self, tiles: Val, batch: Val, row: Val, count: Val, panel: Val, panels: Val) -> None:
+        width = self.tile.width
         top, left = self.batches[batch * 4 + 2] + row, self.batches[batch * 4 + 3] + panel * width
-        columns = minimum(self.columns - panel * width, width)
+        columns = minimum(self.columns - panel * width, panels * width)
         for i in loop(0, count):
+            sums = Pointer.at(tiles, accumulator_dtype(self.a.dtype)) + i * SLAB_PITCH
             if self.direct:
-                with when(~is_finite(sums[i * width])):  # a non-finite input reaches every column, so test one
-                    sums.store(Span(i * width, width), self.direct.sums(top + i, left, width))
-            self.tile.finish(self.epilogue.row(top + i), sums + i * width, left, columns)
+                with when(~is_finite(sums[0])):  # a non-finite input reaches every column, so test one
+                    for column in loop(0, columns, width):
+                        sums.store(Span(column, width), self.direct.sums(top + i, left + column, width))
+            self.tile.finish(self.epilogue.row(top + i), sums, left, columns)
 
 
 @dataclass(frozen=True)
@@ -248,6 +266,9 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
         ):
             blocks += 1
         block_rows = -(-rows // (blocks * tile.height)) * tile.height
+    runs_per_pass, tiles = -(-len(runs) // passes), -(-block_rows // tile.height)
+    pass_depth = runs_per_pass * piece
+    slab_panels = min(SLAB_WORDS // (pass_depth // step * tile.width), SLAB_COLUMNS // tile.width) if tiles > 1 else 1
     zeros = Address(View.of(np.zeros(piece, starts.dtype)))
     widens = b.panels.dtype in HALVES and starts.dtype == FLOAT32 and block_rows >= MIN_ROWS_TO_WIDEN
     return Gemm(
@@ -258,12 +279,15 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
         fusion=a.fusion,
         runs=Address(View.of(np.array(runs, np.int64))),
         run_count=Size(len(runs)),
-        runs_per_pass=Size(-(-len(runs) // passes)),
+        runs_per_pass=Size(runs_per_pass),
         b=Address(b.panels),
         b_pitch=None if b.is_packed else Size(b.panels.strides[-2]),
         b_panel_stride=Size(b.panels.strides[-3]),
+        slab_panels=Size(-(-panels // -(-panels // slab_panels))),
+        pass_depth=Size(pass_depth),
         widens=widens or b.quantised is not None,
-        prefetch_stride=Size(-(-tile.width // -(-block_rows // tile.height))),
+        prefetch_stride=Size(-(-tile.width // tiles)),
+        prefetch_tiles=4 if tiles >= 4 else 2,
         batches=Address(View.of(table)),
         rows=Size(rows),
         columns=Size(b.columns),

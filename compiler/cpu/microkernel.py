@@ -42,6 +42,7 @@ from compiler.graph.view import View
 from compiler.target import Target
 
 CACHE_LINE = 64
+UNROLL = 4  # steps in one turn of the loop. Its own instructions count, since two hardware threads share a decoder
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class WeightPrefetch:
 
     start: Pointer
     stride: Index
+    tiles: int = 2  # at least this many tiles take turns at a panel, so each needs only that share of a row
+
+    def issue(self, step: Val, elements: int) -> None:
+        """Prefetches this tile's share of so many elements."""
+        for offset in range(0, -(-elements // self.tiles), CACHE_LINE // self.start.dtype.itemsize):
+            (self.start + step * self.stride + offset).prefetch()
 
 
 @dataclass(frozen=True)
@@ -127,22 +134,21 @@ class MicroKernel:
                 return machine().load((rows[i] + first).llvm, FLOAT32 if step == 1 else INT32, count, None)
 
             for lane in range(count):
-                k = first + lane * step
-                row = panel + k * pitch
+                row = panel + (first + lane * step) * pitch
                 weights = [_weights(row + j * self.lanes * step, self.lanes, dtype) for j in range(self.vectors)]
-                if ahead:  # at least two tiles share the prefetching of a panel, so half a row is enough
-                    for offset in range(0, -(-self.width * step // 2), CACHE_LINE // ahead.start.dtype.itemsize):
-                        (ahead.start + k * ahead.stride + offset).prefetch()
                 for i, totals in enumerate(sums + zero_row):
                     for weight, total in zip(weights, totals, strict=True):
                         total.set(self.dots.by_lane(total.get(), left(i), lane, weight, dtype))
 
-        if self.dots.multiplies_by_lane and len(rows) == self.height:  # the shorter tiles are not worth the code
-            done = as_index(depth) - as_index(depth) % (step * self.lanes)
-            for k in loop(0, done, step * self.lanes):
-                multiply_steps(k, self.lanes)
-        for k in loop(done, depth, step):
-            multiply_steps(k, 1)
+        for steps in (UNROLL, 1) if len(rows) == self.height else (1,):  # the shorter tiles are not worth the code
+            count = steps if self.dots.multiplies_by_lane else 1
+            stop = as_index(depth) - (as_index(depth) % (steps * step) if steps > 1 else 0)
+            for k in loop(done, stop, steps * step):
+                if ahead:
+                    ahead.issue(k, steps * step * self.width)
+                for first in range(0, steps, count):
+                    multiply_steps(k + first * step, count)
+            done = stop
         for excesses, totals in product(zero_row, sums):
             for excess, total in zip(excesses, totals, strict=True):
                 total.set(total.get() - excess.get())
@@ -150,14 +156,14 @@ class MicroKernel:
     def finish(self, epilogue: Epilogue, sums: Pointer, left: Val, count: Val) -> None:
         """Applies the epilogue to `count` sums of a row.
 
-        A full row goes as one wide vector, so that latencies overlap.
+        A full panel goes as one wide vector, so that latencies overlap.
         """
-        with when(count.equals(self.width)):
-            epilogue.finish(Span(left, self.width), sums.load(Span(0, self.width)))
-        with when(count < self.width):
-            for column in loop(0, count, self.lanes):
-                span = Span(left + column, self.lanes, minimum(count - column, self.lanes))
-                epilogue.finish(span, sums.load(Span(column, self.lanes)))
+        whole = count - count % self.width
+        for column in loop(0, whole, self.width):
+            epilogue.finish(Span(left + column, self.width), sums.load(Span(column, self.width)))
+        for column in loop(whole, count, self.lanes):
+            span = Span(left + column, self.lanes, minimum(count - column, self.lanes))
+            epilogue.finish(span, sums.load(Span(column, self.lanes)))
 
     def prefetch(self, epilogue: Epilogue, left: Val) -> None:
         """Prefetches a row's residual and output, so that they arrive while the tile multiplies."""
