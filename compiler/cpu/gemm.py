@@ -10,6 +10,9 @@ A job multiplies one block of rows by one panel of `b` (as many columns as the m
 slab of adjacent panels together, and their depth in passes (K blocking). A pass's part of the slab stays in the L2
 cache for the whole block, and a tile's rows stay in the L1 cache for the whole slab. Quantised weights are unpacked one
 pass at a time, to float32 on the stack.
+
+While a tile multiplies, it prefetches its share of the next pass's weights. If the weights stay in the cache anyway and
+the layer's input does not, it prefetches the input instead.
 """
 
 from __future__ import annotations
@@ -24,11 +27,11 @@ import numpy as np
 from compiler.codegen.direct_convolution import DirectConvolution, is_finite
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.gemm_layout import GemmBatches
-from compiler.codegen.kernel import Address, Size, Stage
+from compiler.codegen.kernel import Address, Size, Stage, sizes
 from compiler.codegen.language import Index, Val, loop, minimum, select, when
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.packed_weights import PackedWeights
-from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step
+from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step, stack_floats
 from compiler.cpu.unpacking import dequantise_panel
 from compiler.dtypes import FLOAT32, HALVES, accumulator_dtype
 from compiler.graph.view import View
@@ -40,6 +43,7 @@ PASS_DEPTH = 512  # steps of depth in one pass
 SLAB_WORDS = 32 << 10  # of one pass: 128 KiB, so that it and the next fit in any L2 cache
 SLAB_COLUMNS = 256
 SLAB_PITCH = SLAB_COLUMNS + 16  # of its sums: an odd number of cache lines, so that the rows use every set
+CACHED_BYTES = 256 << 10  # an operand of this size stays in the L2 cache
 
 
 class Producer(Protocol):
@@ -63,6 +67,18 @@ class PaddingMask:
 
 
 @dataclass(frozen=True)
+class Lookahead:
+    """What the tiles prefetch. Its sizes count elements of `b`, whatever the type of the input."""
+
+    stride: Size  # for each step of depth
+    panel_stride: Size
+    tiles: int  # see `WeightPrefetch`
+    input: Pointer
+    input_size: Size  # or 0, to prefetch the weights
+    lead: Size  # rows
+
+
+@dataclass(frozen=True)
 class Gemm:
     tile: MicroKernel
     a: Pointer
@@ -78,8 +94,7 @@ class Gemm:
     slab_panels: Size
     pass_depth: Size  # of the deepest pass
     widens: bool  # whether each pass first turns its part of `b` into float32, once for all tiles
-    prefetch_stride: Size  # each tile prefetches this many elements of each row of the next pass's weights
-    prefetch_tiles: int  # see `WeightPrefetch`
+    ahead: Lookahead
     batches: Pointer  # for each GEMM: offsets in `a` and `b`, then the first row and column of the output
     rows: Size
     columns: Size
@@ -123,10 +138,7 @@ class Gemm:
         return gemm
 
     def _scratch(self) -> Val:
-        return self._stack_buffer((MAX_BLOCK_ROWS + self.tile.height) * SLAB_PITCH).address
-
-    def _stack_buffer(self, words: int) -> Pointer:
-        return self.tile.stack_buffer(-(-words // self.tile.width))
+        return stack_floats((MAX_BLOCK_ROWS + self.tile.height) * SLAB_PITCH, self.tile.lanes).address
 
     def _produce(self, part: Val, top: Val, bottom: Val) -> Val | None:
         """Runs the fused producer. Returns the offset of the block's rows from where `row_offsets` puts them."""
@@ -146,7 +158,7 @@ class Gemm:
         if not self.widens:
             return None
         (b, start, end), width = self._pass(batch, first_panel, first, stop), self.tile.width
-        slab = self._stack_buffer(SLAB_WORDS) + -start * width
+        slab = stack_floats(SLAB_WORDS, self.tile.lanes) + -start * width
         for panel in loop(0, panels):
             narrow, wide = b + panel * self.b_panel_stride, slab + panel * self.pass_depth * width
             if self.quantised:
@@ -174,25 +186,27 @@ class Gemm:
         a, width = self.a + self.batches[batch * 4] + shift, self.tile.width
         (b, start, end), panel_stride = self._pass(batch, first_panel, first, stop), self.b_panel_stride
         pitch = width if self.b_pitch is None else self.b_pitch
-        following = select(stop < self.run_count, end * pitch, panels * panel_stride)
-        next_pass = b + following + (index * (end - start) - start) * self.prefetch_stride
+        ahead, following = self.ahead, select(stop < self.run_count, end * pitch, panels * panel_stride)
+        next_pass = b + following + (index * (end - start) - start) * ahead.stride
+        next_input = Pointer.at(ahead.input.address, b.dtype) + (row + ahead.lead) * ahead.input_size // self.rows
+        coming = next_input.or_else(ahead.input_size > 0, next_pass)
         if self.widens:
             b, panel_stride = Pointer.at(wide, FLOAT32), self.pass_depth * width
         is_fetched = self.b_pitch is None and self.tile.height > 1 and not self.quantised
-        for height in self.tile.dispatch_height(count):
-            rows = [row + minimum(count - 1, i) for i in range(height)]
-            for panel in loop(0, panels):
-                with when(stop.equals(self.run_count)):
-                    self._prefetch(batch, row, count, first_panel + panel)
-                saved = Pointer.at(tiles, accumulator_dtype(self.a.dtype)) + panel * width
+        for panel in loop(0, panels):
+            with when(stop.equals(self.run_count)):
+                self._prefetch(batch, row, first_panel + panel)
+            saved = Pointer.at(tiles, accumulator_dtype(self.a.dtype)) + panel * width
+            for height in self.tile.dispatch_height(count):
+                rows = [row + minimum(count - 1, i) for i in range(height)]
                 sums = self.tile.zeros(height, saved.dtype)
                 for run in loop(first, stop):
                     offset, depth, length, tap = (self.runs[run * 4 + i] for i in range(4))
                     starts = [self._start(a + offset, each, tap) for each in rows]
-                    fetched = next_pass + panel * self.b_panel_stride + depth * self.prefetch_stride
-                    ahead = WeightPrefetch(fetched, self.prefetch_stride, self.prefetch_tiles) if is_fetched else None
+                    fetched = coming + panel * ahead.panel_stride + depth * ahead.stride
+                    prefetch = WeightPrefetch(fetched, ahead.stride, ahead.tiles) if is_fetched else None
                     weights = b + panel * panel_stride + depth * pitch
-                    self.tile.multiply(sums, starts, weights, length, self.b_pitch, ahead)
+                    self.tile.multiply(sums, starts, weights, length, self.b_pitch, prefetch)
                 with when(first > 0):  # added last, so that a long sum is rounded at full magnitude only once a pass
                     for total, cell in self.tile.cells(sums, SLAB_PITCH):
                         total.set(total.get() + saved.load(cell))
@@ -205,9 +219,9 @@ class Gemm:
             return start
         return start.or_else((self.padding.inside[row] >> tap & 1) > 0, self.padding.zeros)
 
-    def _prefetch(self, batch: Val, row: Val, count: Val, panel: Val) -> None:
+    def _prefetch(self, batch: Val, row: Val, panel: Val) -> None:
         top, left = self.batches[batch * 4 + 2] + row, self.batches[batch * 4 + 3] + panel * self.tile.width
-        for i in loop(0, count):
+        for i in range(self.tile.height):
             self.tile.prefetch(self.epilogue.row(top + i), left)
 
     def _finish(self, tiles: Val, batch: Val, row: Val, count: Val, panel: Val, panels: Val) -> None:
@@ -232,6 +246,8 @@ class LeftOperand:
     length: int
     inside: np.ndarray | None = None  # see `PaddingMask`
     fusion: FusedProducer | None = None
+    streamed: View | None = None  # the layer's input, if it is to be prefetched
+    lead: int = 0  # how many rows before its use
 
 
 @dataclass(frozen=True)
@@ -269,6 +285,7 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
     runs_per_pass, tiles = -(-len(runs) // passes), -(-block_rows // tile.height)
     pass_depth = runs_per_pass * piece
     slab_panels = min(SLAB_WORDS // (pass_depth // step * tile.width), SLAB_COLUMNS // tile.width) if tiles > 1 else 1
+    slab_panels = -(-panels // -(-panels // slab_panels))
     zeros = Address(View.of(np.zeros(piece, starts.dtype)))
     widens = b.panels.dtype in HALVES and starts.dtype == FLOAT32 and block_rows >= MIN_ROWS_TO_WIDEN
     return Gemm(
@@ -283,11 +300,10 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
         b=Address(b.panels),
         b_pitch=None if b.is_packed else Size(b.panels.strides[-2]),
         b_panel_stride=Size(b.panels.strides[-3]),
-        slab_panels=Size(-(-panels // -(-panels // slab_panels))),
+        slab_panels=Size(slab_panels),
         pass_depth=Size(pass_depth),
         widens=widens or b.quantised is not None,
-        prefetch_stride=Size(-(-tile.width // tiles)),
-        prefetch_tiles=4 if tiles >= 4 else 2,
+        ahead=_lookahead(a, b, tiles, slab_panels),
         batches=Address(View.of(table)),
         rows=Size(rows),
         columns=Size(b.columns),
@@ -295,4 +311,23 @@ def gemm_kernel(a: LeftOperand, b: RightOperand, epilogue: Epilogue, threads: in
         jobs=Size(len(table) * -(-rows // block_rows) * panels),
         epilogue=epilogue,
         quantised=b.quantised,
+    )
+
+
+def should_stream(image: View, weights: View) -> bool:
+    """Says whether the tiles should prefetch this input rather than the weights."""
+    return image.is_row_major and weights.buffer.nbytes <= CACHED_BYTES < image.size * image.dtype.itemsize
+
+
+def _lookahead(a: LeftOperand, b: RightOperand, tiles: int, slab_panels: int) -> Lookahead:
+    rows, depth = a.batches.rows, b.panels.shape[-2]
+    if a.streamed:
+        size = a.streamed.size * a.streamed.dtype.itemsize // b.panels.dtype.itemsize
+        stride = -(-size * b.tile.height // (rows.size * slab_panels * depth))
+        panel_stride = -(-size * b.tile.height // (rows.size * slab_panels))
+    else:
+        size, stride, panel_stride = 0, -(-b.tile.width // tiles), b.panels.strides[-3]
+    lead = a.lead + 2 * b.tile.height
+    return Lookahead(
+        *sizes([stride, panel_stride]), 4 if tiles >= 4 else 2, Address(a.streamed or rows), *sizes([size, lead])
     )

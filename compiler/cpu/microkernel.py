@@ -47,7 +47,7 @@ UNROLL = 4  # steps in one turn of the loop. Its own instructions count, since t
 
 @dataclass(frozen=True)
 class WeightPrefetch:
-    """Weights to prefetch while a tile multiplies: from `start` on, `stride` elements for each step of depth."""
+    """What to prefetch while a tile multiplies: from `start` on, `stride` elements for each step of depth."""
 
     start: Pointer
     stride: Index
@@ -97,8 +97,7 @@ class MicroKernel:
 
     def stack_buffer(self, rows: int) -> Pointer:
         """Allocates rows of float32, as wide as the tile, on the stack."""
-        memory = stack(llvm_type(FLOAT32, self.lanes), rows * self.vectors)
-        return Pointer(builder().bitcast(memory, llvm_type(FLOAT32).as_pointer()), FLOAT32)
+        return stack_floats(rows * self.width, self.lanes)
 
     def zeros(self, height: int, dtype: np.dtype = FLOAT32) -> list[list[Var]]:
         return [[Var(constant(0, dtype).broadcast(self.lanes)) for _ in range(self.vectors)] for _ in range(height)]
@@ -181,6 +180,12 @@ class MicroKernel:
         view = View.dense((*batch, columns // self.width, depth, self.width), padded.dtype)
         view.buffer.data = np.moveaxis(split, (-2, -3), (-4, -1))
         return view
+
+
+def stack_floats(count: int, lanes: int) -> Pointer:
+    """Allocates float32 on the stack, aligned for vectors of so many lanes."""
+    memory = stack(llvm_type(FLOAT32, lanes), -(-count // lanes))
+    return Pointer(builder().bitcast(memory, llvm_type(FLOAT32).as_pointer()), FLOAT32)
 
 
 def fits_bytes(levels: np.ndarray) -> bool:

@@ -17,7 +17,7 @@ from compiler.codegen.language import Index, Val, loop, unravel
 from compiler.codegen.operands import Operand, spans
 from compiler.codegen.schedule import view_of
 from compiler.cpu.depthwise import fits_depthwise_kernel
-from compiler.cpu.gemm import MAX_BLOCK_ROWS
+from compiler.cpu.gemm import CACHED_BYTES, MAX_BLOCK_ROWS
 from compiler.dtypes import FLOAT32
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node
@@ -25,7 +25,6 @@ from compiler.graph.primitives import Conv, Map, Window
 from compiler.graph.view import Buffer, View
 
 POINTWISE = Conv(Window((1, 1), (1, 1), (1, 1), (0, 0)), groups=1)
-CACHED_IMAGE_BYTES = 256 << 10  # an image of this size stays in the cache anyway
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def find_fusable_producers(graph: Graph) -> dict[Node, Node]:
         if node.op == POINTWISE and (first := producers.get(node.inputs[0])) and _can_fuse(first):
             image = view_of(first.output)
             is_private = uses[image.buffer] == 2 and image.shape[2:] == node.output.shape[2:]
-            if is_private and image.shape[3] <= MAX_BLOCK_ROWS and image.buffer.nbytes > CACHED_IMAGE_BYTES:
+            if is_private and image.shape[3] <= MAX_BLOCK_ROWS and image.buffer.nbytes > CACHED_BYTES:
                 fusable[node] = first
     return fusable
 
@@ -72,13 +71,16 @@ def _can_fuse(node: Node) -> bool:
     return isinstance(node.op, Map) and not node.op.axes
 
 
-def per_thread_blocks(image: View, threads: int) -> tuple[View, int]:
+def per_thread_blocks(image: View, threads: int, streamed: View | None) -> tuple[View, int]:
     """Allocates one block of a channels-last image for each thread.
 
-    Returns a view with the whole image's shape over that smaller buffer, and the number of elements in a block.
+    Returns a view with the whole image's shape over that smaller buffer, and the number of elements in a block. If the
+    producer's input is `streamed`, the cache has to hold that of two blocks.
     """
     *outer, width, channels = image.shape
     lines = math.prod(outer)
     blocks = -(-lines // (MAX_BLOCK_ROWS // width))
+    if streamed:
+        blocks = max(blocks, 2 * streamed.size * streamed.dtype.itemsize // CACHED_BYTES)
     size = -(-lines // (blocks + -blocks % threads)) * width * channels
     return replace(View.dense(image.shape, FLOAT32), buffer=Buffer(threads * size, FLOAT32, holds_blocks=True)), size

@@ -28,7 +28,8 @@ from compiler.cpu.depthwise import Depthwise, depthwise_kernel, fits_depthwise_k
 from compiler.cpu.exact_sums import needs_exact_sums
 from compiler.cpu.executor import WorkStealingExecutor
 from compiler.cpu.extremes import ExtremesKernel
-from compiler.cpu.gemm import FusedProducer, Gemm, LeftOperand, Producer, RightOperand, gemm_kernel
+from compiler.cpu.gemm import FusedProducer, Gemm, LeftOperand, Producer, RightOperand, gemm_kernel, should_stream
+from compiler.cpu.grouped import fits_grouped_kernel, grouped_kernel
 from compiler.cpu.microkernel import MicroKernel, depth_step
 from compiler.cpu.packed_gemv import MAX_GEMV_ROWS, packed_gemv_kernel
 from compiler.cpu.producer_fusion import ElementwiseProducer, find_fusable_producers, per_thread_blocks
@@ -135,25 +136,28 @@ class TargetSchedule(Schedule):
 
     def _add_with_producer(self, first: Node, second: Node) -> None:
         self._node = node = replace(second, origins=merge_origins(first, second))
-        image, block_size = per_thread_blocks(view_of(first.output).move_last(1), self.target.processors)
+        image, weights = view_of(first.output).move_last(1), second.inputs[1].data
+        assert weights is not None
+        width, channels = image.shape[-2:]
+        tile = MicroKernel.of(image.size // channels, len(weights), self.target)
+        b = RightOperand(tile, tile.pack(weights.reshape(-1, channels).T), True, len(weights))
+        source = view_of(first.inputs[0]).move_last(1) if first.inputs[0].rank == 4 else None
+        streamed = source if source and should_stream(source, b.panels) else None
+        image, block_size = per_thread_blocks(image, self.target.processors, streamed)
         producer: Producer
+        lead = block_size // channels
         if isinstance(first.op, Map):
             inputs = [view_of(value).expand(first.output.shape).move_last(1) for value in first.inputs]
             producer, kind = ElementwiseProducer.of(first.op.formula, inputs, image, self.target.lanes), "convolution"
         else:
             assert isinstance(first.op, Conv)
-            producer, kind = self._depthwise(first, first.op, image), "separable convolution"
-        weights, channels = second.inputs[1].data, image.shape[-1]
-        assert weights is not None
-        tile = MicroKernel.of(image.size // channels, len(weights), self.target)
-        b = RightOperand(tile, tile.pack(weights.reshape(-1, channels).T), True, len(weights))
-        batches, fusion = (
-            GemmBatches.of_groups(image.axes(None, -1), 1, 0, 0, 0),
-            FusedProducer(producer, Size(channels), Size(block_size)),
+            producer = replace(self._depthwise(first, first.op, image), prefetches=not streamed)
+            kind, lead = "separable convolution", lead + _lines_ahead(first.op.window) * width
+        batches = GemmBatches.of_groups(image.axes(None, -1), 1, 0, 0, 0)
+        a = LeftOperand(
+            batches, ONE_TAP, channels, None, FusedProducer(producer, Size(channels), Size(block_size)), streamed, lead
         )
-        self.launches.append(
-            Launch(self._gemm(node, LeftOperand(batches, ONE_TAP, channels, fusion=fusion), b), kind, node)
-        )
+        self.launches.append(Launch(self._gemm(node, a, b), kind, node))
 
     def _add_extremes(self, node: Node) -> None:
         self._node, values = node, view_of(node.inputs[0])
@@ -215,6 +219,10 @@ class TargetSchedule(Schedule):
     def _convolution(self, node: Node, op: Conv) -> Kernel:
         image, dtype = view_of(node.inputs[0]).move_last(1), _operand_type(node.inputs[0])
         assert node.inputs[1].data is not None
+        if fits_grouped_kernel(op, node.inputs[1].shape, dtype):
+            image, shape = self._contiguous(image, dtype), _channels_last(node.output)
+            kernel = grouped_kernel(op, image, node.inputs[1].data, shape, _epilogue(node), self.target.lanes)
+            return self.parallelise(kernel)
         merged = groups_to_merge(self.target.lanes, node.output.shape[1], op.groups)  # they fill one vector
         weights = block_diagonal_weights(node.inputs[1].data, op.groups, merged)
         weights = weights.reshape(op.groups // merged, -1, *weights.shape[1:])  # [group, filter, channel, ...]
@@ -238,12 +246,12 @@ class TargetSchedule(Schedule):
         reach = [max((stop - 1) * stride + (k - 1) * d + 1, pad + size) for stop, k, stride, d, pad, size in axes]
         padded, inside = (image.shape[0], *reach, image.shape[-1]), None
         if padded == image.shape:
-            image = self._contiguous(image, dtype)
+            image = whole = self._contiguous(image, dtype)
         elif channels >= MIN_RUN_STEPS * step and math.prod(window.sizes) <= MAX_MASKED_TAPS:
-            image, inside = self._contiguous(image, dtype), _padding_masks(window, image.shape[:-1], output_sizes)
-            image = image.slice([0, *(-pad for pad in window.pads), 0], image.shape)
+            whole, inside = self._contiguous(image, dtype), _padding_masks(window, image.shape[:-1], output_sizes)
+            image = whole.slice([0, *(-pad for pad in window.pads), 0], image.shape)
         else:
-            image = self.padded_copy(image, dtype, padded, (0, *window.pads, 0))
+            image = whole = self.padded_copy(image, dtype, padded, (0, *window.pads, 0))
 
         taps = image.axes(1, -1).slice([0] * len(output_sizes), window.sizes, window.dilations)
         length = channels
@@ -254,9 +262,10 @@ class TargetSchedule(Schedule):
         panels = tile.pack(zero_padded(by_run, -1, step).reshape(groups, filters, -1).transpose(0, 2, 1), step)
         corners = window_origins(image, output_sizes, window.strides)
         batches = GemmBatches.of_groups(corners, groups, channels, panels.strides[0], filters)
-        return self._gemm(
-            node, LeftOperand(batches, taps.offsets(), length, inside), RightOperand(tile, panels, True, filters)
-        )
+        a = LeftOperand(batches, taps.offsets(), length, inside)
+        if groups == 1 and window.sizes[0] >= window.strides[0] and should_stream(whole, panels):
+            a = replace(a, streamed=whole, lead=_lines_ahead(window) * math.prod(output_sizes[1:]))
+        return self._gemm(node, a, RightOperand(tile, panels, True, filters))
 
     def _gemm(self, node: Node, a: LeftOperand, b: RightOperand) -> Gemm:
         if node.inputs[0].dtype == UINT8 and (weights := b.panels.buffer.data) is not None:
@@ -291,6 +300,11 @@ class TargetSchedule(Schedule):
 
 def _operand_type(left: Value) -> np.dtype:
     return left.dtype if left.dtype in (QUANTISED_DTYPE, UINT8) else FLOAT32
+
+
+def _lines_ahead(window: Window) -> int:
+    """Returns how far a window reaches below its output pixel, in lines of the output."""
+    return max((window.sizes[0] - 1) * window.dilations[0] - window.pads[0], 0) // window.strides[0]
 
 
 def _channels_last(image: Value) -> Shape:

@@ -12,6 +12,7 @@ import pytest
 import compiler
 from compiler.cpu.architectures import X86_LEVELS
 from compiler.cpu.attention import BlockedAttention
+from compiler.cpu.grouped import Grouped
 from compiler.cpu.runtime import describe
 from compiler.cpu.schedule import TargetSchedule
 from compiler.cpu.winograd import Winograd
@@ -47,7 +48,8 @@ WINOGRAD = {  # attributes, image, weights, the outputs of a patch, settings
     "5x5": ("pads=[2,2,2,2]", (1, 48, 17, 19), (64, 48, 5, 5), (2, 2), {}),
     "1x7": ("pads=[0,3,0,3]", (2, 96, 17, 17), (64, 96, 1, 7), (1, 2), {}),
     "7x1 in fp16": ("pads=[3,0,3,0]", (2, 96, 17, 17), (64, 96, 7, 1), (4, 1), {"precision": "fp16"}),
-    "merged groups": ("group=40, pads=[1,1,1,1]", (2, 160, 15, 16), (160, 4, 3, 3), (4, 4), {"threads": 2}),
+    "stride 2": ("pads=[1,1,0,1], strides=[2,2]", (2, 96, 35, 33), (96, 96, 3, 3), (3, 3), {"threads": 2}),
+    "merged groups": ("group=8, pads=[1,1,1,1]", (2, 160, 15, 16), (32, 20, 3, 3), (4, 4), {"threads": 2}),
     "ragged groups": ("group=7, pads=[1,1,1,1]", (1, 168, 20, 20), (168, 24, 3, 3), (4, 4), {}),
 }
 
@@ -90,6 +92,28 @@ def test_taps_in_the_padding_need_no_padded_image(cpu, planned, attributes, weig
 )
 def test_depthwise_strips(cpu, attributes, image, window, settings):
     cpu(f"y = Conv<group={image[1]}, {attributes}>(x, w)", {"x": image}, {"w": (image[1], 1, *window)}, **settings)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "image", "weights", "settings"),
+    [
+        ("group=7, pads=[1,1,1,1]", (2, 21, 9, 19), (21, 3, 3, 3), {"threads": 2}),
+        ("group=3, pads=[0,2,1,1], strides=[2,2]", (1, 39, 12, 7), (36, 13, 2, 4), AVX2),
+        ("group=4, pads=[1,1,1,1]", (1, 4, 5, 5), (8, 1, 3, 3), AVX2),
+    ],
+    ids=["several groups in a vector", "several vectors in a group", "a depth multiplier"],
+)
+def test_small_groups(cpu, planned, attributes, image, weights, settings):
+    cpu(f"c = Conv<{attributes}>(x, w, b) y = Relu(c)", {"x": image}, {"w": weights, "b": weights[:1]}, **settings)
+    assert any(isinstance(getattr(kernel, "body", None), Grouped) for kernel in planned)
+
+
+@pytest.mark.parametrize("settings", [{"threads": 3}, {"precision": "fp16", **AVX2}], ids=str)
+def test_slabs_of_panels_with_several_passes_and_blocks(cpu, planned, settings):
+    cpu("y = MatMul(a, b)", {"a": (301, 530)}, {"b": (530, 309)}, **settings)
+    gemm = planned[-1]
+    assert gemm.slab_panels.number > 1 or gemm.tile.width == 64
+    assert gemm.runs_per_pass.number < gemm.run_count.number
 
 
 SEPARABLE = (
