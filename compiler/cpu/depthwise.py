@@ -49,9 +49,7 @@ class Depthwise:
     overhangs: tuple[int, int]  # the most inputs in the padding at each end of a line
     image: Pointer
     image_sizes: tuple[Index, ...]  # height and width
-    image_strides: tuple[
-        Index, ...
-    ]  # of the batch, the height and the width. The last is a constant, to save registers
+    image_strides: tuple[Index, ...]  # of the batch, the height and the width, which is constant to save registers
     padding: Pointer
     weights: Pointer | None  # [channel / lanes, down, across, lanes]; None for a pool
     window_height: Size

@@ -34,6 +34,10 @@ class DotProducts:
             return x * weights + total
         return {INT16: self.int16, UINT8: self.uint8, BFLOAT16: self.bfloat16}[dtype](total, x, weights)
 
+    def unrolls(self, dtype: np.dtype) -> bool:
+        """Says whether a tile has the registers to multiply several steps of this type in one turn of its loop."""
+        return self.multiplies_by_lane or dtype in (FLOAT32, BFLOAT16)
+
     def for_weights(self, weights: np.ndarray) -> "DotProducts":
         """Returns the fastest instructions whose `uint8` is exact for these signed bytes. A lane's four come last."""
         return self
@@ -84,6 +88,9 @@ class Avx2SmallWeights(Avx2):
 class Vnni(DotProducts):
     instructions = "vpdpbusd (VNNI)"
     fast_weights = -128, 127
+
+    def unrolls(self, dtype: np.dtype) -> bool:
+        return dtype != INT16
 
     def uint8(self, total: Val, unsigned: Val, signed: Val) -> Val:
         return _intrinsic(f"x86.avx512.vpdpbusd.{total.lanes * 32}", INT32, total, unsigned, signed)

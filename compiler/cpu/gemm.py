@@ -27,8 +27,8 @@ import numpy as np
 from compiler.codegen.direct_convolution import DirectConvolution, is_finite
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.gemm_layout import GemmBatches
-from compiler.codegen.kernel import Address, Size, Stage, sizes
-from compiler.codegen.language import Index, Val, loop, minimum, select, when
+from compiler.codegen.kernel import Address, Size, Stage
+from compiler.codegen.language import Index, Val, as_index, loop, minimum, select, when
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.packed_weights import PackedWeights
 from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step, stack_floats
@@ -184,7 +184,7 @@ class Gemm:
     ) -> None:
         """Adds one pass of a slab to the partial sums at the address `tiles`, the block's `index`-th row of tiles."""
         a, width = self.a + self.batches[batch * 4] + shift, self.tile.width
-        (b, start, end), panel_stride = self._pass(batch, first_panel, first, stop), self.b_panel_stride
+        (b, start, end), panel_stride = self._pass(batch, first_panel, first, stop), as_index(self.b_panel_stride)
         pitch = width if self.b_pitch is None else self.b_pitch
         ahead, following = self.ahead, select(stop < self.run_count, end * pitch, panels * panel_stride)
         next_pass = b + following + (index * (end - start) - start) * ahead.stride
@@ -327,7 +327,11 @@ def _lookahead(a: LeftOperand, b: RightOperand, tiles: int, slab_panels: int) ->
         panel_stride = -(-size * b.tile.height // (rows.size * slab_panels))
     else:
         size, stride, panel_stride = 0, -(-b.tile.width // tiles), b.panels.strides[-3]
-    lead = a.lead + 2 * b.tile.height
     return Lookahead(
-        *sizes([stride, panel_stride]), 4 if tiles >= 4 else 2, Address(a.streamed or rows), *sizes([size, lead])
+        stride=Size(stride),
+        panel_stride=Size(panel_stride),
+        tiles=4 if tiles >= 4 else 2,
+        input=Address(a.streamed or rows),
+        input_size=Size(size),
+        lead=Size(a.lead + 2 * b.tile.height),
     )

@@ -42,6 +42,8 @@ from compiler.graph.view import View
 from compiler.target import Target
 
 CACHE_LINE = 64
+PAGE = 4096
+STREAMS = 4  # pages that are prefetched side by side
 UNROLL = 4  # steps in one turn of the loop. Its own instructions count, since two hardware threads share a decoder
 
 
@@ -54,9 +56,18 @@ class WeightPrefetch:
     tiles: int = 2  # at least this many tiles take turns at a panel, so each needs only that share of a row
 
     def issue(self, step: Val, elements: int) -> None:
-        """Prefetches this tile's share of so many elements."""
-        for offset in range(0, -(-elements // self.tiles), CACHE_LINE // self.start.dtype.itemsize):
-            (self.start + step * self.stride + offset).prefetch()
+        """Prefetches this tile's share of so many elements.
+
+        Memory delivers several pages at once faster than one after another, so a position in a group of pages stands
+        for one in each page of the next group.
+        """
+        lines = -(-elements * self.start.dtype.itemsize // (self.tiles * CACHE_LINE))
+        streams, address = 1 if lines % STREAMS else STREAMS, (self.start + step * self.stride).address
+        if streams > 1:
+            group = streams * PAGE
+            address = (address & -group) + group + ((address & group - 1) >> streams.bit_length() - 1)
+        for stream, line in product(range(streams), range(lines // streams)):
+            (Pointer.at(address, UINT8) + (stream * PAGE + line * CACHE_LINE)).prefetch()
 
 
 @dataclass(frozen=True)
@@ -139,7 +150,8 @@ class MicroKernel:
                     for weight, total in zip(weights, totals, strict=True):
                         total.set(self.dots.by_lane(total.get(), left(i), lane, weight, dtype))
 
-        for steps in (UNROLL, 1) if len(rows) == self.height else (1,):  # the shorter tiles are not worth the code
+        unrolls = len(rows) == self.height and self.dots.unrolls(dtype)  # the shorter tiles are not worth the code
+        for steps in (UNROLL, 1) if unrolls else (1,):
             count = steps if self.dots.multiplies_by_lane else 1
             stop = as_index(depth) - (as_index(depth) % (steps * step) if steps > 1 else 0)
             for k in loop(done, stop, steps * step):

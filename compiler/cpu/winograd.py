@@ -42,6 +42,7 @@ TRANSFORM_COST = 9  # for one vector at one point, the input and output transfor
 FETCH_COST = 16  # for a vector of weights that comes from memory
 MAX_WEIGHT_BYTES = 80 << 20  # the most transformed weights that one layer may have; more are not worth the speed
 CACHED_BYTES = 128 << 10  # weights up to this size stay in the L2 cache, however small the blocks are
+REFETCHED_BYTES = 32 << 20  # divided by the lanes: weights that small blocks can fetch as fast as they multiply
 MAX_UNROLLED_CHANNELS = 32  # a loop this short costs as much as its products, unless it is unrolled
 PREFETCH_PATCHES = 2  # how far ahead pixels are prefetched
 SLAB_CHANNELS = 128  # channels in a grouped convolution's job, so that it reads several cache lines of each pixel
@@ -108,14 +109,10 @@ class Winograd:
         return self.products + (part * self.block_patches + patch) * (self.points * self.tile.width)
 
     def _transform(self, part: Val, top: Val, count: Val, group: Val, groups: Val) -> None:
-        """Transforms a block's inputs.
-
-        The last patch is repeated to fill its tile, since stale data might be slow denormals.
-        """
         new_lines, new_columns = (axis.outputs * axis.stride for axis in (self.down, self.across))
-        lowest, ahead = self.tile.heights[-1], as_index(self.direct.image_strides[2]) * (PREFETCH_PATCHES * new_columns)
-        for patch in loop(0, (count + (lowest - 1)) // lowest * lowest):
-            sample, y, x = self._corner(top + minimum(patch, count - 1))
+        ahead = as_index(self.direct.image_strides[2]) * (PREFETCH_PATCHES * new_columns)
+        for patch in loop(0, count):
+            sample, y, x = self._corner(top + patch)
             image = self.direct.image + sample * self.direct.image_strides[0] + group * self.channels
             ys, xs = y * self.down.stride - self.direct.pads[0], x * self.across.stride - self.direct.pads[1]
             pixels = [
@@ -152,7 +149,7 @@ class Winograd:
                     ahead = WeightPrefetch(weights + 2 * size, tile.width)
                 for height in tile.dispatch_height(minimum(count - top, tile.height)):
                     sums = tile.zeros(height)
-                    rows = [inputs + (top + i) * self.pitch for i in range(height)]
+                    rows = [inputs + minimum(top + i, count - 1) * self.pitch for i in range(height)]
                     tile.multiply(sums, rows, weights, self.channels, ahead=ahead)
                     for total, cell in tile.cells(sums, self.points * tile.width):
                         (self._products(part, top) + point * tile.width).store(cell, total.get())
@@ -239,7 +236,7 @@ def choose_transforms(
     choices = [_transforms(taps, stride, most) for taps, stride in zip(window.sizes, window.strides, strict=True)]
     best = min(itertools.product(*choices), key=cost, default=None)
     direct = math.prod(window.sizes) * channels * outward * math.hypot(samples * math.prod(pixels), FETCH_COST)
-    return best if best and cost(best) < 0.85 * direct else None
+    return best if best and cost(best) < (0.85 if max(window.strides) == 1 else 0.8) * direct else None
 
 
 def _transforms(taps: int, stride: int, most: int) -> list[StridedTransform]:
@@ -269,8 +266,8 @@ def winograd_kernel(
     slab_groups = min(groups, -(-SLAB_CHANNELS // channels))
 
     # The more weights a block has to fetch, the more patches must share them.
-    size = packed.buffer.nbytes
-    blocks = -(-patches // (2 * tile.height if size <= CACHED_BYTES else 24 if size <= 16 * CACHED_BYTES else 72))
+    size, refetched = packed.buffer.nbytes, REFETCHED_BYTES // target.lanes
+    blocks = -(-patches // (2 * tile.height if size <= CACHED_BYTES else 24 if size <= refetched else 72))
     slab_panels = slab_groups * group_panels
     if blocks >= threads:
         blocks += -blocks % threads
