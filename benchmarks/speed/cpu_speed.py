@@ -14,11 +14,14 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
+from multiprocessing import get_context
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -36,6 +39,7 @@ FEWEST_ROUNDS, MOST_ROUNDS = 3, 15
 SETTLING_SECONDS = 0.08  # onnxruntime's idle threads spin for about 0.05, which would slow the next runtime
 # Both sides err, and one input may err more than the many that a limit is for. This only shows that they do one job.
 MARGIN = 4
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,12 @@ def _compile(row: ZooRow, threads: int) -> Program:
     return compile_row(row, row.model(cache_root() / "zoo"), threads=threads)
 
 
-def prepare(name: str, threads: int) -> None:
+def prepare(name: str, threads: int) -> dict[str, Path]:
+    start = time.monotonic()
     _compile(ROWS[name], threads)
-    files_of(ROWS[name])
+    files = files_of(ROWS[name])
+    print(f"{name} is ready after {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+    return files
 
 
 def measure(name: str, threads: int) -> dict[str, Comparison]:
@@ -114,16 +121,28 @@ def parse_rows(description: str | None, **switches: str) -> argparse.Namespace:
     return arguments
 
 
-def report(names: Sequence[str], threads: int) -> None:
+def in_own_process(job: Callable[[str, int], Result], name: str, threads: int) -> Result | None:
+    """None if the row fails, so that it does not cost the others their turn."""
+    try:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            return process.submit(job, name, threads).result()
+    except Exception as error:
+        print(f"{name} failed: {error!r}", file=sys.stderr, flush=True)
+        return None
+
+
+def report(names: Sequence[str], threads: int) -> bool:
+    """Says whether every row was timed."""
     from benchmarks.speed.cpu_peak import peak_gigaflops  # these import numba and onnx, which a row's process need not
     from tests.support.operation_count import gigaflops
 
     peak, lines = 0.0, list[tuple[str, float]]()  # each with our GFLOP/s
     ratios: dict[str, dict[str, float]] = {peer: {} for peer in (*PEERS, "the faster")}
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+    with suppress(KeyboardInterrupt):  # the rows so far still get their table
         for name in names:
             start, batch = time.monotonic(), ROWS[name].batch("cpu")
-            found = process.submit(measure, name, threads).result()
+            if not (found := in_own_process(measure, name, threads)):
+                continue
             faster = min(found.values(), key=lambda each: each.ratio)
             for peer, comparison in (found | {"the faster": faster}).items():
                 ratios[peer][name] = comparison.ratio
@@ -141,6 +160,9 @@ def report(names: Sequence[str], threads: int) -> None:
         if by_row:
             mean, lowest = statistics.geometric_mean(by_row.values()), min(by_row, key=by_row.__getitem__)
             print(f"Against {peer}: a geometric mean of {mean:.2f}. The lowest is `{lowest}`, at {by_row[lowest]:.2f}.")
+    if missing := [name for name in names if name not in ratios["the faster"]]:
+        print(f"Not timed: {', '.join(missing)}.")
+    return not missing
 
 
 def main() -> None:
@@ -159,10 +181,10 @@ def main() -> None:
             hold_to_avx2(Path(scratch))
             print("All runtimes are held to AVX2.")
         if arguments.prepare:
-            with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
-                list(process.map(partial(prepare, threads=arguments.threads), names))
+            is_complete = all([in_own_process(prepare, name, arguments.threads) for name in names])  # noqa: C419
         else:
-            report(names, arguments.threads)
+            is_complete = report(names, arguments.threads)
+    sys.exit(not is_complete)
 
 
 if __name__ == "__main__":
