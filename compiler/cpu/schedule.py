@@ -30,6 +30,7 @@ from compiler.cpu.executor import WorkStealingExecutor
 from compiler.cpu.extremes import ExtremesKernel
 from compiler.cpu.gemm import FusedProducer, Gemm, LeftOperand, Producer, RightOperand, gemm_kernel, should_stream
 from compiler.cpu.grouped import fits_grouped_kernel, grouped_kernel
+from compiler.cpu.in_place import overwrite_residuals
 from compiler.cpu.microkernel import MicroKernel, depth_step
 from compiler.cpu.packed_gemv import MAX_GEMV_ROWS, packed_gemv_kernel
 from compiler.cpu.producer_fusion import ElementwiseProducer, find_fusable_producers, per_thread_blocks
@@ -83,6 +84,8 @@ class TargetSchedule(Schedule):
     def plan(self, graph: Graph) -> None:
         self._exact = needs_exact_sums(graph)
         producers = find_fusable_producers(graph)
+        if self.target.in_place:
+            overwrite_residuals(graph, producers)
         fused = set(producers.values())
         for node in graph.nodes:
             if node in producers:

@@ -5,7 +5,7 @@ import pytest
 
 from compiler.passes import PASSES
 
-ALL_OFF = {each.name: False for each in PASSES if not each.required} | {"reuse_memory": False}
+ALL_OFF = {each.name: False for each in PASSES if not each.required} | {"reuse_memory": False, "in_place": False}
 
 
 class RandomGraph:
