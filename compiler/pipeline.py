@@ -41,6 +41,7 @@ from compiler.runtime.executable import (
     Step,
     TensorMap,
 )
+from compiler.runtime.output_memory import MIN_BYTES
 from compiler.runtime.program import Program
 from compiler.runtime.weights import LoadedWeights, require_weights
 from compiler.target import TARGET_OPTIONS
@@ -174,10 +175,16 @@ def _build(graph: Graph, weight_plan: WeightPlan, request: Request, cache: Cache
     def binding(value: Value, *bounds: IndexBounds) -> Binding:
         return Binding(value.shape, value.dtype, offsets[view_of(value).buffer], bounds)
 
+    def output_binding(value: Value) -> Binding:
+        buffer = view_of(value).buffer
+        is_its_own = (inputs + outputs).count(buffer) == 1 and (buffer.size, buffer.dtype) == (value.size, value.dtype)
+        may_move = request.target.name == "cpu" and is_its_own and buffer.nbytes >= MIN_BYTES
+        return replace(binding(value), pointers=_pointers_into(buffer, launches, uses) if may_move else ())
+
     binaries = {hashes[text]: binary for text, binary in code.items()}
     executable = Executable(
         inputs={name: binding(value, *checks.of_inputs[name]) for name, value in graph.inputs.items()},
-        outputs={name: binding(value) for name, value in graph.outputs.items() if name not in checks.of_outputs},
+        outputs={name: output_binding(x) for name, x in graph.outputs.items() if name not in checks.of_outputs},
         index_checks=tuple((binding(graph.outputs[name]), bounds) for name, bounds in checks.of_outputs.items()),
         steps=tuple(steps[0] for steps in layers),
         code={step.code: binaries[step.code] for step in chain(*layers)},
@@ -188,6 +195,16 @@ def _build(graph: Graph, weight_plan: WeightPlan, request: Request, cache: Cache
         choices={},
     )
     return executable, layers
+
+
+def _pointers_into(buffer: Buffer, launches: list[Launch], uses: list[list[Buffer]]) -> tuple[tuple[int, int], ...]:
+    return tuple(
+        (step, position)
+        for step, launch in enumerate(launches)
+        if buffer in uses[step]
+        for position, (_, argument) in enumerate(arguments(launch.kernel))
+        if isinstance(argument, Address) and argument.view.buffer is buffer
+    )
 
 
 def _overlap(launches: list[Launch], is_allowed: bool) -> Overlap:

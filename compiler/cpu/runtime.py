@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from compiler.cpu.architectures import architecture, missing_features
-from compiler.runtime.executable import Executable, Location, Region
+from compiler.runtime.executable import Binding, Executable, Location, Region
 from compiler.runtime.weights import LoadedWeights, page_aligned
 from compiler.target import Target
 
@@ -87,6 +87,19 @@ class Runtime:
             self._execute(self._shared, 0, self._threads)
         finally:
             self._is_running = False
+
+    def run_into(self, outputs: list[tuple[Binding, np.ndarray]]) -> None:
+        tables = {step: self._arguments[step].copy() for port, _ in outputs for step, _ in port.pointers}
+        for port, array in outputs:
+            distance = array.ctypes.data - self._arena.ctypes.data - port.offset
+            for step, argument in port.pointers:
+                tables[step][argument] += distance
+        usual = self._table.copy()
+        try:
+            self._table[[*tables], 1] = [each.ctypes.data for each in tables.values()]
+            self.run()
+        finally:
+            self._table[...] = usual
 
     def time_steps(self) -> list[float]:
         self._counters[0] = True

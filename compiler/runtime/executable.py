@@ -93,6 +93,8 @@ class Binding:
     dtype: np.dtype
     offset: int
     bounds: tuple[IndexBounds, ...] = ()  # of an input that holds indices
+    # If an output may be written elsewhere instead: each step, and which of its arguments, that points into it.
+    pointers: tuple[tuple[int, int], ...] = ()
 
     @cached_property
     def limits(self) -> tuple[np.ndarray, np.ndarray]:

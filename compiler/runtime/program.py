@@ -7,13 +7,14 @@ from contextlib import nullcontext
 from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from compiler.cache import digest
 from compiler.runtime.executable import Binding, Executable, IndexBounds, Step
+from compiler.runtime.output_memory import OutputMemory
 from compiler.runtime.tuning_lock import tuning_lock
 from compiler.runtime.weights import LoadedWeights
 from compiler.target import Target
@@ -37,6 +38,13 @@ class Runtime(Protocol):
         """Run once, and return each step's time in seconds."""
 
 
+class HostRuntime(Runtime, Protocol):
+    """A runtime that can write the caller's memory. Only its executables have outputs with `pointers`."""
+
+    def run_into(self, outputs: list[tuple[Binding, np.ndarray]]) -> None:
+        """Run every step, but write these outputs to their arrays and not to the arena."""
+
+
 def load(
     executable: Executable, weights: LoadedWeights, target: Target, device: int, owner: Runtime | None = None
 ) -> Runtime:
@@ -54,6 +62,8 @@ class Program:
     def __init__(self, executable: Executable, load: Callable[[], Runtime], gpu: int | None = None) -> None:
         self._executable, self._load, self._gpu = executable, load, gpu
         self._has_run = False
+        self._memory = {name: OutputMemory(port) for name, port in executable.outputs.items() if port.pointers}
+        self._written: dict[str, np.ndarray] = {}  # the last run's outputs that are not in the arena
 
     @cached_property
     def _runtime(self) -> Runtime:
@@ -62,8 +72,19 @@ class Program:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         with nullcontext() if self._gpu is None else tuning_lock(self._gpu, exclusive=False):
-            self.bind(inputs)()
+            step = self.bind(inputs)
+            if self._memory:
+                return self._run_without_copies()
+            step()
             return self.outputs()
+
+    def _run_without_copies(self) -> dict[str, np.ndarray]:
+        given, written = {}, {}
+        for name, memory in self._memory.items():
+            given[name], written[name] = memory.take()
+        self._written, self._has_run = written, True
+        cast(HostRuntime, self._runtime).run_into([(self._executable.outputs[name], x) for name, x in given.items()])
+        return self._collect(given)
 
     def bind(self, inputs: Mapping[str, ArrayLike]) -> Callable[[], None]:
         """Copy the inputs to the device. Return a function that runs the model once on the latest inputs, and waits."""
@@ -78,7 +99,7 @@ class Program:
 
         def step() -> None:
             runtime.run()
-            self._has_run = True
+            self._written, self._has_run = {}, True
 
         return step
 
@@ -86,10 +107,14 @@ class Program:
         """Return copies of the last run's outputs. Raises ValueError if that run met an index out of range."""
         if not self._has_run:
             raise RuntimeError("the program has no outputs yet: run it, or call the step that `bind` returns")
+        return self._collect({name: array.copy() for name, array in self._written.items()})
+
+    def _collect(self, ready: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Check the last run's indices, and add copies of the outputs that are not ready."""
         for flags, bounds in self._executable.index_checks:
             if self._read(flags).any():
                 raise ValueError(f"{_describe(bounds)}, but the model computed another from these inputs")
-        return {name: self._read(binding) for name, binding in self._executable.outputs.items()}
+        return {name: ready[name] if name in ready else self._read(x) for name, x in self._executable.outputs.items()}
 
     def _read(self, binding: Binding) -> np.ndarray:
         array = np.empty(binding.shape, binding.dtype)
@@ -102,7 +127,7 @@ class Program:
         seconds: defaultdict[str, float] = defaultdict(float)
         for step, taken in zip(self._executable.steps, self._runtime.time_steps(), strict=True):
             seconds[step.label] += taken
-        self._has_run = True
+        self._written, self._has_run = {}, True
         return dict(seconds)
 
     @property

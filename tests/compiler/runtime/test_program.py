@@ -32,6 +32,43 @@ def test_a_bound_step_keeps_its_inputs_and_outputs_are_copies(build):
     np.testing.assert_array_equal(program.outputs()["y"], expected)
 
 
+@pytest.fixture
+def doubler(tmp_path):
+    """Has large outputs: `y`, which a later kernel reads, one that is joined from parts, and two of one tensor."""
+    body = "y = Add(x, x) n = Neg(y) joined = Concat<axis=0>(n, x) a = Abs(x) same = Identity(a) echo = Identity(x)"
+    x = arrays({"x": (257, 259)})["x"]
+    return compiler.compile(write_model(tmp_path, body, {"x": x}, outputs="y joined a same echo"), threads=2), x
+
+
+def assert_doubled(outputs, x):
+    expected = {"y": 2 * x, "joined": np.concatenate([-2 * x, x]), "a": abs(x), "same": abs(x), "echo": x}
+    np.testing.assert_equal(outputs, expected)
+
+
+def test_no_later_run_changes_a_large_output(doubler):
+    program, x = doubler
+    first, corner = program.run({"x": x}), program.run({"x": x + 1})["y"][5:].T[3:]
+    step = program.bind({"x": x + 2})
+    assert_doubled(program.outputs(), x + 1)
+    step()
+    assert_doubled(program.outputs(), x + 2)
+    assert_doubled(program.run({"x": x + 3}), x + 3)
+    copies = program.outputs()
+    program.run({"x": x + 4})
+    assert_doubled(copies, x + 3)
+    assert_doubled(first, x)
+    np.testing.assert_array_equal(corner, 2 * (x + 1)[5:].T[3:])
+
+
+def test_a_large_output_reuses_the_memory_of_one_that_was_dropped(doubler):
+    program, x = doubler
+    y = program.run({"x": x})["y"]
+    address = y.ctypes.data
+    assert y.flags.writeable and y.ctypes.data % 4096 == 0 and program.run({"x": x})["y"].ctypes.data != address
+    del y
+    assert program.run({"x": x})["y"].ctypes.data == address
+
+
 def test_the_proof_survives_the_cache_and_covers_the_weights_which_the_fingerprint_omits(build, check, tmp_path):
     built, cached = build(), build()
     model = onnx.load(write_model(tmp_path, BODY, INPUTS, {"w": (16, 32)}))

@@ -68,6 +68,12 @@ class EmulatedRuntime:
     def run(self):
         self._worker.call(self._number, "run")
 
+    def run_into(self, outputs):
+        """The other process cannot write these arrays."""
+        self.run()
+        for port, array in outputs:
+            self.read(port.offset, array)
+
     def time_steps(self):
         return self._worker.call(self._number, "time_steps")
 
