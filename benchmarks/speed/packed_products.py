@@ -2,8 +2,8 @@
 
     python -m benchmarks.speed.packed_products [--threads N] [--arch x86-64-v3]
 
-The model is a chain of layers that is far larger than any cache. onnxruntime runs it twice: multiplying in float32, as
-the compiler does, and with `accuracy_level=4`, which rounds the activations to int8. It ignores `--arch`.
+The model is a chain of layers that is far larger than any cache. onnxruntime runs it twice: multiplying in float32, and
+with `accuracy_level=4`, which rounds the activations to int8. It ignores `--arch`. The compiler runs at fp32.
 """
 
 import argparse

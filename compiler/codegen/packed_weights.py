@@ -55,9 +55,13 @@ class PackedWeights:
         """Returns the address of this word of the panel's first row. The other rows' words follow it."""
         return self.levels + (panel * self.blocks * self.words_per_block + word) * self.panel
 
+    def parameters_at(self, panel: Val, block: Index) -> Val:
+        """Returns the offset of this block's scale and zero point for the panel's first row."""
+        return (panel * self.blocks + as_index(block)) * self.panel
+
     def parameters(self, panel: Val, block: Index, rows: Span) -> tuple[Val, Val | None]:
         """Loads the scales of one block for some rows of a panel, and their zero points if the weights have any."""
-        start = (panel * self.blocks + as_index(block)) * self.panel
+        start = self.parameters_at(panel, block)
         return (self.scales + start).load(rows), (self.zeros + start).load(rows) if self.zeros else None
 
 

@@ -5,6 +5,7 @@ bits, whose own dtypes are ignored. The integer ones are exact and work on every
 where it has a shorter way.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -16,6 +17,7 @@ from compiler.target import Target
 
 SIGN_BITS = -0x7F7F7F80  # of the four bytes of an int32
 SMALL_WEIGHT = 64  # 2 * 255 * 64 fits in int16. onnxruntime's quantisers keep to this with `reduce_range`
+Vectors = Sequence[Sequence[Val]]  # for each row or column of a tile, one vector for each step of depth
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,14 @@ class DotProducts:
         """Does what `uint8` does, for unsigned bytes below 128, such as 4-bit levels. On many CPUs it is shorter."""
         return self.uint8(total, unsigned, signed)
 
+    def int16_tile(self, starts: Sequence[Val], columns: Vectors, rows: Vectors) -> list[list[Val]]:
+        """Sums `int16` over the vectors of each column and each row, from that row's start. Returns [column][row]."""
+        return _tile(self.int16, starts, columns, rows)
+
+    def uint4_tile(self, starts: Sequence[Val], columns: Vectors, rows: Vectors) -> list[list[Val]]:
+        """Does the same with `uint8`, for columns of at most eight vectors whose bytes are below 16."""
+        return _tile(self.uint7, starts, columns, rows)
+
     def bfloat16(self, total: Val, x: Val, y: Val) -> Val:
         """Adds two products of bfloat16 to each lane. It needs AVX-512 BF16."""
         return _intrinsic(f"x86.avx512bf16.dpbf16ps.{total.lanes * 32}", INT32, total, x, y)
@@ -72,9 +82,20 @@ class Avx2(DotProducts):
 
     def uint7(self, total: Val, unsigned: Val, signed: Val) -> Val:
         """`vpmaddubsw` saturates each sum of two products to int16, which is why `uint8` cannot use it."""
+        return self._small_sums(total, [unsigned], [signed])
+
+    def uint4_tile(self, starts: Sequence[Val], columns: Vectors, rows: Vectors) -> list[list[Val]]:
+        """Sixteen such products fit in an int16, so each sum is widened only once."""
+        pairs = list(zip(starts, rows, strict=True))
+        return [[self._small_sums(start, column, row) for start, row in pairs] for column in columns]
+
+    def _small_sums(self, total: Val, unsigned: Sequence[Val], signed: Sequence[Val]) -> Val:
         name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[total.lanes]
-        operands = (each.bitcast_to(INT8).llvm for each in (unsigned, signed))
-        pairs = Val(call(f"llvm.x86.{name}", total.bitcast_to(INT16).llvm.type, *operands), INT16).to(INT32)
+        sums = constant(0, INT16).broadcast(2 * total.lanes)
+        for pair in zip(unsigned, signed, strict=True):
+            operands = (each.bitcast_to(INT8).llvm for each in pair)
+            sums += Val(call(f"llvm.x86.{name}", sums.llvm.type, *operands), INT16)
+        pairs = sums.to(INT32)
         return pairs.part(0, total.lanes, 2) + pairs.part(1, total.lanes, 2) + total
 
 
@@ -155,6 +176,18 @@ def dot_products(target: Target) -> DotProducts:
     if target.has_vnni:
         return Vnni()
     return Avx2() if target.has("avx512bw" if target.has("avx512f") else "avx2") else DotProducts()
+
+
+def _tile(
+    add: Callable[[Val, Val, Val], Val], starts: Sequence[Val], columns: Vectors, rows: Vectors
+) -> list[list[Val]]:
+    """Advances all sums one step at a time, so that their latencies overlap."""
+    totals = [list(starts) for _ in columns]
+    for step in range(len(rows[0])):
+        for number, row in enumerate(rows):
+            for sums, column in zip(totals, columns, strict=True):
+                sums[number] = add(sums[number], column[step], row[step])
+    return totals
 
 
 def _intrinsic(name: str, dtype: np.dtype, total: Val, *operands: Val) -> Val:

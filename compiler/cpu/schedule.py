@@ -23,16 +23,18 @@ from compiler.codegen.kernel import Address, Kernel, Size, Stage, buffers
 from compiler.codegen.operands import Workers
 from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, view_of
 from compiler.cpu.attention import attention_kernel
+from compiler.cpu.block_digits import DigitFormat, split_digits_kernel
 from compiler.cpu.cached_attention import cached_attention_kernel
 from compiler.cpu.depthwise import Depthwise, depthwise_kernel, fits_depthwise_kernel
 from compiler.cpu.exact_sums import needs_exact_sums
 from compiler.cpu.executor import WorkStealingExecutor
 from compiler.cpu.extremes import ExtremesKernel
 from compiler.cpu.gemm import FusedProducer, Gemm, LeftOperand, Producer, RightOperand, gemm_kernel, should_stream
+from compiler.cpu.gemv import float_gemv_kernel, gemv_kernel
 from compiler.cpu.grouped import fits_grouped_kernel, grouped_kernel
 from compiler.cpu.in_place import overwrite_residuals
 from compiler.cpu.microkernel import MicroKernel, depth_step
-from compiler.cpu.packed_gemv import MAX_GEMV_ROWS, packed_gemv_kernel
+from compiler.cpu.packed_gemv import PackedOperands, suits_integers
 from compiler.cpu.producer_fusion import ElementwiseProducer, find_fusable_producers, per_thread_blocks
 from compiler.cpu.winograd import can_detect_cancellation, choose_transforms, winograd_kernel
 from compiler.dtypes import BFLOAT16, FLOAT32, QUANTISED_DTYPE, UINT8
@@ -177,7 +179,7 @@ class TargetSchedule(Schedule):
         formula, limits = key_limits(op.scores, node.inputs[3:], *size) or (op.scores, np.full(*size))
         return attention_kernel(formula, [*operands, *extras], view_of(node.output), limits, self.target)
 
-    def _matmul(self, node: Node) -> Gemm:
+    def _matmul(self, node: Node) -> Kernel:
         left, right = node.inputs
         dtype, (depth, columns) = _operand_type(left), right.shape[-2:]
         rows = math.prod(left.shape[-2:-1] if right.rank > 2 else left.shape[:-1])
@@ -188,6 +190,8 @@ class TargetSchedule(Schedule):
             if (key := (right, tile.width, depth_step(dtype))) not in self._packed:
                 self._packed[key] = tile.pack(right.data, depth_step(dtype))
             panels = self._packed[key]
+            if rows == 1 and right.rank == 2 and dtype == FLOAT32:
+                return float_gemv_kernel(a, panels, columns, tile, _epilogue(node))
         else:
             panels = (self._pack_at_run_time if dtype == QUANTISED_DTYPE else self._unpacked_panels)(
                 view_of(right), tile.width
@@ -199,11 +203,12 @@ class TargetSchedule(Schedule):
     def _packed_matmul(self, node: Node, op: PackedMatMul) -> Kernel:
         x, weights, columns = view_of(node.inputs[0]), self.packed_weights(node), node.output.shape[-1]
         *batch, depth = x.shape
-        rows, padding = math.prod(batch), -depth % op.packing.block
+        rows, form = math.prod(batch), DigitFormat.of(op.packing, self.target.precision)
         tile = MicroKernel.of(rows, self.packed_panel, self.target)
-        if rows <= MAX_GEMV_ROWS:
-            x = self.padded_copy(x, FLOAT32, (*batch, depth + padding)) if padding else self._contiguous(x, FLOAT32)
-            return self.parallelise(packed_gemv_kernel(x, weights, columns, tile, _epilogue(node)))
+        if suits_integers(rows, form, self.target):
+            split, records = split_digits_kernel(self._contiguous(x, FLOAT32), form)
+            self.launches.append(Launch(self.parallelise(split), "packed matrix product", node))
+            return gemv_kernel(PackedOperands.of(form, records, weights), rows, columns, tile, _epilogue(node))
         assert isinstance(weights.levels, Address)
         a, panels = self._contiguous(x, FLOAT32), weights.levels.view
         batches = GemmBatches.of_matmul(a, panels.axes(None, -3), node.output.shape)

@@ -27,3 +27,12 @@ def n_bits(depth, columns, bits=4, block=32, zeros=None, bias=False, dtype=np.fl
     inputs = ", ".join(f"{name}_{each}" if each in constants else '""' for each in "wszgb")
     node = f"{name} = com.microsoft.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size={block}>({x}, {inputs})"
     return node, {f"{name}_{each}": array for each, array in constants.items()}
+
+
+def by_formula(x, constants, bits, block):
+    """Compute MatMulNBits in float64 from its definition, for the formats that onnxruntime has no kernel for."""
+    packed = constants["y_w"]
+    whole = packed if bits == 8 else np.stack([packed % 16, packed // 16], -1).reshape(len(packed), -1, block)
+    zeros = constants["y_z"][..., None] if "y_z" in constants else 2 ** (bits - 1)
+    weights = ((whole.astype(float) - zeros) * constants["y_s"][..., None]).reshape(len(packed), -1)
+    return x @ weights[:, : x.shape[-1]].T

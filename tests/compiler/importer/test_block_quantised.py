@@ -9,11 +9,12 @@ from ml_dtypes import int4, uint4
 from onnx.reference import ReferenceEvaluator
 
 import compiler
+from compiler.cpu.dot_products import DotProducts
 from compiler.importer.lower import lower_model
 from compiler.importer.onnx_file import open_model
 from runners.models.reference import reference_outputs
 from tests.compiler.models import arrays, assert_close, integers, kinds, write_model
-from tests.compiler.packed_models import n_bits, scales
+from tests.compiler.packed_models import by_formula, n_bits, scales
 
 PRODUCT, GATHER = "packed matrix product", "packed gather"
 FORMATS = [(4, 32, None), (8, 128, "packed")]
@@ -35,15 +36,6 @@ def weight_bytes(program):
 def assert_kind(check, program, kind):
     """A GPU fuses small kernels further, and names them otherwise."""
     assert kind in kinds(program) or check.settings["target"] != "cpu"
-
-
-def by_formula(x, constants, bits, block):
-    """Compute MatMulNBits in float64 from its definition, for the formats that onnxruntime has no kernel for."""
-    packed = constants["y_w"]
-    whole = packed if bits == 8 else np.stack([packed % 16, packed // 16], -1).reshape(len(packed), -1, block)
-    zeros = constants["y_z"][..., None] if "y_z" in constants else 2 ** (bits - 1)
-    weights = ((whole.astype(float) - zeros) * constants["y_s"][..., None]).reshape(len(packed), -1)
-    return x @ weights[:, : x.shape[-1]].T
 
 
 @pytest.mark.parametrize(("bits", "block", "zeros"), [*FORMATS, *OTHER_FORMATS])
@@ -94,10 +86,11 @@ def test_the_tiles_of_every_vector_width(cpu, monkeypatch, lanes, registers, bit
     """They are those of SSE, NEON, AVX2 and AVX-512. LLVM fits each to this processor's own vectors."""
     monkeypatch.setattr("compiler.target.Target.lanes", lanes)
     monkeypatch.setattr("compiler.target.Target.registers", registers)
+    monkeypatch.setattr("compiler.cpu.microkernel.dot_products", lambda _: DotProducts())
     head, constants = n_bits(544, 77, bits, zeros=zeros, x="e")
     lookup = f"e = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=32>(t, i, y_s{', y_z' * bool(zeros)})"
-    for rows in (1, 7):
-        inputs = {"i": 76 - np.arange(rows) * 11}
+    for rows in (1, 19):
+        inputs = {"i": 76 - np.arange(rows) * 4}
         cpu(f"t = Reshape(y_w, shape) {lookup} {head}", inputs, constants | {"shape": [77, -1]}, outputs="e y")
 
 
