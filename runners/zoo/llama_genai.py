@@ -14,7 +14,8 @@ from runners.zoo.graph import GraphBuilder
 from runners.zoo.kv_cache import MICROSOFT, NEW_TOKENS, SEQUENCES, KvCache
 from runners.zoo.transformer import BRANCH_GAIN, SCORE_GAIN
 
-_EPSILON = 1e-5
+EPSILON = 1e-5
+ROTARY_BASE = 500_000
 _BLOCK = 32  # weights that share a scale
 _ZERO_POINT = 8  # MatMulNBits' default for 4 bits
 _COLUMNS_AT_ONCE = 1024  # which bounds the memory that quantising takes
@@ -82,14 +83,11 @@ class LlamaBuilder:
         return graph.declare(x, self._shape(width))
 
     def _rotary_tables(self) -> list[str]:
-        """Return the cosines and sines, with Llama 3's base and its slowing of the long wavelengths.
+        """Return the cosines and sines.
 
         They are rounded from float64, so the last digit of a machine's libm does not reach them.
         """
-        half = self.sizes.decoder.head_width // 2
-        frequencies = 500_000 ** (-np.arange(half) / half)
-        turns = 8192 * frequencies / (2 * math.pi)  # within the context that the model was first trained on
-        frequencies *= np.interp(turns, [1, 4], [1 / 32, 1])
+        frequencies = rotary_frequencies(self.sizes.decoder.head_width // 2)
         angles = np.outer(np.arange(self.sizes.positions), frequencies.astype(np.float32).astype(np.float64))
         tables = {"cos_cache": np.cos(angles), "sin_cache": np.sin(angles)}
         return [self.graph.initializer(name, table.astype(self.graph.dtype)) for name, table in tables.items()]
@@ -105,14 +103,14 @@ class LlamaBuilder:
                 x,
                 scale,
                 label="LayerNorm",
-                epsilon=_EPSILON,
+                epsilon=EPSILON,
                 axis=-1,
                 stash_type=1,
             )
             return graph.declare(normed, shape), x
         operator, label = "SkipSimplifiedLayerNormalization", "SkipLayerNorm"
         normed, _, _, total = graph.op_with_outputs(
-            4, scope, operator, x, branch, scale, label=label, domain=MICROSOFT, epsilon=_EPSILON
+            4, scope, operator, x, branch, scale, label=label, domain=MICROSOFT, epsilon=EPSILON
         )
         graph.model.graph.node[-1].output[1:] = [] if is_last else ["", "", graph.declare(total, shape)]
         return graph.declare(normed, shape), total
@@ -159,6 +157,13 @@ class LlamaBuilder:
 
     def _shape(self, width: int) -> list[int | str]:
         return [SEQUENCES, NEW_TOKENS, width]
+
+
+def rotary_frequencies(count: int) -> np.ndarray:
+    """Return the radians for each position, with Llama 3's slowing of the long wavelengths."""
+    frequencies = ROTARY_BASE ** (-np.arange(count) / count)
+    turns = 8192 * frequencies / (2 * math.pi)  # within the context that the model was first trained on
+    return frequencies * np.interp(turns, [1, 4], [1 / 32, 1])
 
 
 def quantise(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
