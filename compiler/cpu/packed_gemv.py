@@ -27,8 +27,11 @@ UNPACKING_ROWS = 8  # the GEMM kernel takes as long to turn the weights into flo
 
 def suits_integers(rows: int, form: DigitFormat, target: Target) -> bool:
     """Says whether these operands are faster than the GEMM kernel, by counting instructions for each of its FMAs."""
-    adds_too = target.has_vnni or (form.packing.bits == 4 and target.has_int8_matmul)
-    cost = form.planes * form.digit_bits / WORD_BITS * (1 if adds_too else 2) * SCALING_COST
+    if form.packing.bits == 8:  # instructions for each dot product
+        instructions = 1 if target.has_vnni else 2
+    else:
+        instructions = 1 if target.has_vnni or target.has("dotprod") else 2 if target.has("avx2") else 4
+    cost = form.planes * form.digit_bits / WORD_BITS * instructions * SCALING_COST
     return rows * cost < rows + UNPACKING_ROWS
 
 
