@@ -53,7 +53,9 @@ class CpuMachine(PortableHalfConversions):
         call("llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_second_level, as_data)
 
     def unfused_multiply(self, a: Val, b: Val) -> Val:
-        return Val(builder().fmul(a.llvm, b.llvm), a.dtype)
+        """Fences the product, because on Arm LLVM fuses it whenever the addition alone allows that."""
+        product = builder().fmul(a.llvm, b.llvm)
+        return Val(call(f"llvm.arithmetic.fence.{_suffix(product.type)}", product.type, product), a.dtype)
 
     def divide(self, a: Val, b: Val) -> Val:
         return Val(builder().fdiv(a.llvm, b.llvm), FLOAT32)

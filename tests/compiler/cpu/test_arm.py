@@ -11,6 +11,8 @@ import pytest
 
 import compiler
 from compiler.codegen.kernel import Address, OutputAddress, Size
+from compiler.codegen.language import machine
+from compiler.codegen.memory import Span
 from compiler.cpu import architectures
 from compiler.cpu.architectures import ARM_LEVELS, architecture
 from compiler.cpu.build import optimised_module, target_machine
@@ -30,9 +32,9 @@ BASE, DOTPROD, I8MM = ARM_LEVELS
 
 def compiled(kernel, target):
     """Returns the kernel's LLVM IR and its assembly."""
-    machine = target_machine(target)
-    module = optimised_module(kernel, machine)
-    return str(module), machine.emit_assembly(module)
+    generator = target_machine(target)
+    module = optimised_module(kernel, generator)
+    return str(module), generator.emit_assembly(module)
 
 
 @pytest.mark.parametrize(("level", "additions"), [(BASE, ["ldaxr", "stlxr"]), (DOTPROD, ["ldaddal"])])
@@ -83,6 +85,24 @@ def test_a_tile_multiplies_by_lane_and_stays_in_registers(level, columns, left, 
     inner_loop = max(blocks, key=lambda block: len(by_lane.findall(block)))
     assert len(by_lane.findall(inner_loop)) == count
     assert "[sp" not in inner_loop
+
+
+@dataclass(frozen=True)
+class DifferenceOfProducts:
+    jobs: Size
+    lanes: int
+    x: OutputAddress
+
+    def run(self, job):
+        a, b = (self.x.load(Span(start, self.lanes)) for start in (0, self.lanes))
+        self.x.store(Span(0, self.lanes), machine().unfused_multiply(a, a) - machine().unfused_multiply(b, b))
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_a_rounded_product_is_not_fused(lanes):
+    kernel = DifferenceOfProducts(Size(1), lanes, OutputAddress(View.dense((), FLOAT32)))
+    assembly = compiled(ParallelFor(kernel), describe(BASE, "fp32", 1, 0))[1]
+    assert set(re.findall(r"^\t(fn?m\w+|fsub)", assembly, re.MULTILINE)) == {"fmul", "fsub"}
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ class EmulatedRuntime:
     def __init__(self, executable, weights, target, device, owner=None):
         self._worker, self._number = _worker(target.arch), next(self._numbers)
         weakref.finalize(self, self._worker.freed.append, self._number)
+        self._weights = weights
         weights = {region: np.asarray(data) for region, data in weights.items()}
         self._worker.call(self._number, "load", executable, weights, target, owner and owner._number)
 
