@@ -1,15 +1,13 @@
 """Builds the Cook-Toom transforms for one axis of a Winograd convolution, F(m, r): m `outputs` of a filter of r `taps`.
 
 The filter and the inputs are treated as polynomials, and multiplied by evaluating them at 0, at infinity and at pairs
-of points ±p. The two points of a pair share the polynomial's even and odd parts, which halves the arithmetic. A strided
-convolution is the sum of several with stride 1, over the phases of its inputs and taps (polyphase decomposition).
+of points ±p. The two points of a pair share the polynomial's even and odd parts, which halves the arithmetic.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -34,7 +32,7 @@ class Transform:
     def of_filter(self) -> np.ndarray:
         """Returns the filter transform G, as a matrix [point, tap]."""
         if self.taps == 1:
-            return np.ones((self.points, 1))
+            return np.ones((1, 1))
         finite = [0.0, *(sign * p for p in POINT_PAIRS[self.points] for sign in (1, -1))]
         rows = [p ** np.arange(self.taps) / np.prod([p - q for q in finite if q != p]) for p in finite]
         return np.array([*rows, np.eye(self.taps)[-1]])
@@ -67,39 +65,6 @@ class Transform:
                 _weighted_sum([*ends, *halves[i % 2]], [1] * len(ends) + [p**i for p in POINT_PAIRS[self.points]])
             )
         return outputs
-
-
-@dataclass(frozen=True)
-class StridedTransform:
-    """One `Transform` for each phase, with their points in sequence. Like them, it has as many points as inputs."""
-
-    outputs: int
-    taps: int
-    stride: int
-
-    @property
-    def phases(self) -> list[Transform]:
-        return [Transform(self.outputs, len(range(phase, self.taps, self.stride))) for phase in range(self.stride)]
-
-    @property
-    def points(self) -> int:
-        return sum(phase.points for phase in self.phases)
-
-    @property
-    def exists(self) -> bool:
-        return all(phase.taps == 1 or (phase.taps > 1 and phase.points in POINT_PAIRS) for phase in self.phases)
-
-    def of_filter(self) -> np.ndarray:
-        taps = np.eye(self.taps)
-        return np.vstack([phase.of_filter() @ taps[i :: self.stride] for i, phase in enumerate(self.phases)])
-
-    def of_inputs(self, x: Sequence[Val]) -> list[Val]:
-        return [value for i, phase in enumerate(self.phases) for value in phase.of_inputs(x[i :: self.stride])]
-
-    def to_outputs(self, products: Sequence[Val]) -> list[Val]:
-        remaining = iter(products)
-        by_phase = [phase.to_outputs([*islice(remaining, phase.points)]) for phase in self.phases]
-        return [sum(others, first) for first, *others in zip(*by_phase, strict=True)]
 
 
 def _polynomial_with_roots(pairs: Sequence[float]) -> list[float]:

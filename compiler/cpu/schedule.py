@@ -35,7 +35,7 @@ from compiler.cpu.grouped import fits_grouped_kernel, grouped_kernel
 from compiler.cpu.in_place import overwrite_residuals
 from compiler.cpu.microkernel import MicroKernel, depth_step
 from compiler.cpu.packed_gemv import PackedOperands, suits_integers
-from compiler.cpu.producer_fusion import ElementwiseProducer, find_fusable_producers, per_thread_blocks
+from compiler.cpu.producer_fusion import ElementwiseProducer, block_unit, find_fusable_producers, per_thread_blocks
 from compiler.cpu.winograd import can_detect_cancellation, choose_transforms, winograd_kernel
 from compiler.dtypes import BFLOAT16, FLOAT32, QUANTISED_DTYPE, UINT8
 from compiler.graph.graph import Graph, Node, Value, merge_origins
@@ -145,10 +145,10 @@ class TargetSchedule(Schedule):
         assert weights is not None
         width, channels = image.shape[-2:]
         tile = MicroKernel.of(image.size // channels, len(weights), self.target)
-        b = RightOperand(tile, tile.pack(weights.reshape(-1, channels).T), True, len(weights))
+        b = RightOperand(tile, tile.pack(weights.reshape(-1, channels).T, depth_step(image.dtype)), True, len(weights))
         source = view_of(first.inputs[0]).move_last(1) if first.inputs[0].rank == 4 else None
         streamed = source if source and should_stream(source, b.panels) else None
-        image, block_size = per_thread_blocks(image, self.target.processors, streamed)
+        image, block_size = per_thread_blocks(image, block_unit(first), self.target.processors, streamed)
         producer: Producer
         lead = block_size // channels
         if isinstance(first.op, Map):

@@ -1,4 +1,4 @@
-"""Winograd convolution on a CPU, for windows without dilation over a channels-last image.
+"""Winograd convolution on a CPU, for windows with stride 1 over a channels-last image.
 
 The output is cut into patches of a few pixels (the literature's tiles; "tile" here means the micro-kernel). After
 transforming a patch's inputs and the filters, each point of the transform needs one multiplication: 36 for F(4 x 4, 3 x
@@ -27,12 +27,24 @@ import numpy as np
 from compiler.codegen.direct_convolution import DirectConvolution
 from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.kernel import Address, OutputAddress, Size, Stage, sizes
-from compiler.codegen.language import Index, Val, as_index, lane_mask, loop, maximum, minimum, select, unravel, when
+from compiler.codegen.language import (
+    Index,
+    Val,
+    as_index,
+    lane_mask,
+    lane_numbers,
+    loop,
+    maximum,
+    minimum,
+    select,
+    unravel,
+    when,
+)
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import spans
-from compiler.cpu.cook_toom import StridedTransform
+from compiler.cpu.cook_toom import POINT_PAIRS, Transform
 from compiler.cpu.microkernel import MicroKernel, WeightPrefetch
-from compiler.dtypes import FLOAT32, HALVES, INT32
+from compiler.dtypes import FLOAT32, HALVES, INT32, INT64
 from compiler.graph.primitives import Shape, Window
 from compiler.graph.view import View
 from compiler.target import Target
@@ -46,7 +58,6 @@ REFETCHED_BYTES = 32 << 20  # divided by the lanes: weights that small blocks ca
 MAX_UNROLLED_CHANNELS = 32  # a loop this short costs as much as its products, unless it is unrolled
 PREFETCH_PATCHES = 2  # how far ahead pixels are prefetched
 SLAB_CHANNELS = 128  # channels in a grouped convolution's job, so that it reads several cache lines of each pixel
-MAX_STRIDED_POINTS = 8  # of one axis
 MAX_LOST_BITS = 12  # a pixel that loses more of float32's 24 bits to cancellation is recomputed
 MAX_ZERO_FRACTION = 0.1  # of a filter's weights: more than quantisation leaves, and less than one tap in nine
 INFINITY_BITS, MAGNITUDE_BITS, EXPONENT_SHIFT = 0x7F800000, 0x7FFFFFFF, 23
@@ -54,8 +65,8 @@ INFINITY_BITS, MAGNITUDE_BITS, EXPONENT_SHIFT = 0x7F800000, 0x7FFFFFFF, 23
 
 @dataclass(frozen=True)
 class Winograd:
-    down: StridedTransform
-    across: StridedTransform
+    down: Transform
+    across: Transform
     tile: MicroKernel
     zeros: Pointer
     channels: Index  # per group, like `filters` and `group_panels`. A small count is a compile-time constant
@@ -109,18 +120,26 @@ class Winograd:
         return self.products + (part * self.block_patches + patch) * (self.points * self.tile.width)
 
     def _transform(self, part: Val, top: Val, count: Val, group: Val, groups: Val) -> None:
-        new_lines, new_columns = (axis.outputs * axis.stride for axis in (self.down, self.across))
-        ahead = as_index(self.direct.image_strides[2]) * (PREFETCH_PATCHES * new_columns)
-        for patch in loop(0, count):
-            sample, y, x = self._corner(top + patch)
+        """Transforms a block's inputs.
+
+        The last patch is repeated to fill its tile, since stale data might be slow denormals.
+        """
+        lowest, ahead = (
+            self.tile.heights[-1],
+            as_index(self.direct.image_strides[2]) * (PREFETCH_PATCHES * self.across.outputs),
+        )
+        for patch in loop(0, (count + (lowest - 1)) // lowest * lowest):
+            sample, y, x = self._corner(top + minimum(patch, count - 1))
             image = self.direct.image + sample * self.direct.image_strides[0] + group * self.channels
-            ys, xs = y * self.down.stride - self.direct.pads[0], x * self.across.stride - self.direct.pads[1]
-            pixels = [
-                [self._pixel(image, ys + i, xs + j) for i in range(self.down.points)] for j in range(self.across.points)
-            ]
+            table = Pointer.at(self._products(part, as_index(0)).address, INT64)  # that memory is idle for now
+            self._locate_pixels(table, image, y - self.direct.pads[0], x - self.direct.pads[1])
             for span in spans(0, groups * self.channels, self.tile.lanes, self.ragged):
-                for column in pixels[-new_columns:]:
-                    for pixel in column[-new_lines:]:
+                pixels = [
+                    [Pointer.at(table[i], image.dtype) for i in range(j, self.points, self.across.points)]
+                    for j in range(self.across.points)
+                ]
+                for column in pixels[-self.across.outputs :]:
+                    for pixel in column[-self.down.outputs :]:
                         (pixel + span.start + ahead).prefetch()
                 columns = [self.down.of_inputs([pixel.load(span) for pixel in column]) for column in pixels]
                 target = self._inputs(part) + patch * self.pitch + span.start
@@ -129,11 +148,20 @@ class Winograd:
                         target.store(Span(0, span.lanes), value)
                         target += self.point_stride
 
-    def _pixel(self, image: Pointer, y: Val, x: Val) -> Pointer:
-        is_inside = y.is_within(self.direct.image_sizes[0]) & x.is_within(self.direct.image_sizes[1])
-        return (image + y * self.direct.image_strides[1] + x * self.direct.image_strides[2]).or_else(
-            is_inside, self.zeros
+    def _locate_pixels(self, table: Pointer, image: Pointer, top: Val, left: Val) -> None:
+        """Fills the table with the address of each of a patch's inputs, or of zeros, a line at a time."""
+        (height, width), (_, line, pixel), count = (
+            self.direct.image_sizes,
+            self.direct.image_strides,
+            self.across.points,
         )
+        xs = lane_numbers(count).to(INT64) + left
+        offsets, is_inside = xs * (as_index(pixel) * image.dtype.itemsize), xs.is_within(width)
+        for i in range(self.down.points):
+            addresses = offsets + (image + (top + i) * line).address
+            table.store(
+                Span(i * count, count), select(is_inside & (top + i).is_within(height), addresses, self.zeros.address)
+            )
 
     def _multiply(self, part: Val, count: Val, panel: Val, group: Val) -> None:
         tile, size = self.tile, as_index(self.channels) * self.tile.width
@@ -149,7 +177,10 @@ class Winograd:
                     ahead = WeightPrefetch(weights + 2 * size, tile.width)
                 for height in tile.dispatch_height(minimum(count - top, tile.height)):
                     sums = tile.zeros(height)
-                    rows = [inputs + minimum(top + i, count - 1) * self.pitch for i in range(height)]
+                    patches = [top + i for i in range(height)]
+                    if not isinstance(self.pitch, int):  # or LLVM would derive each row from the last, in every turn
+                        patches = [minimum(patch, count - 1) for patch in patches]
+                    rows = [inputs + patch * self.pitch for patch in patches]
                     tile.multiply(sums, rows, weights, self.channels, ahead=ahead)
                     for total, cell in tile.cells(sums, self.points * tile.width):
                         (self._products(part, top) + point * tile.width).store(cell, total.get())
@@ -211,19 +242,17 @@ def can_detect_cancellation(weights: np.ndarray, groups: int) -> bool:
     )
 
 
-def choose_transforms(
-    window: Window, weights: Shape, output: Shape, target: Target
-) -> Sequence[StridedTransform] | None:
+def choose_transforms(window: Window, weights: Shape, output: Shape, target: Target) -> Sequence[Transform] | None:
     """Returns the cheapest transform for each axis, or None if an implicit GEMM is cheaper.
 
     `weights` is the shape [group, filter, channel, ...].
     """
-    if len(window.sizes) != 2 or window.dilations != (1, 1) or max(window.strides) > 2:
+    if len(window.sizes) != 2 or {*window.strides, *window.dilations} != {1}:
         return None
     (groups, filters, channels), (samples, *pixels, _) = weights[:3], output
     inward, outward = (-(-size // target.lanes) for size in (channels, filters))
 
-    def cost(pair: Sequence[StridedTransform]) -> float:
+    def cost(pair: Sequence[Transform]) -> float:
         patches = samples * math.prod(-(-size // axis.outputs) for size, axis in zip(pixels, pair, strict=True))
         points = math.prod(axis.points for axis in pair)
         if points * groups * filters * channels * FLOAT32.itemsize > MAX_WEIGHT_BYTES:
@@ -233,20 +262,19 @@ def choose_transforms(
 
     # Rounding errors grow with the points of both axes, but are negligible beside those of 16-bit weights.
     most = 6 if min(window.sizes) > 1 else 10 if target.dtype in HALVES else 8
-    choices = [_transforms(taps, stride, most) for taps, stride in zip(window.sizes, window.strides, strict=True)]
+    choices = [
+        [Transform(points - taps + 1, taps) for points in POINT_PAIRS if taps < points <= most]
+        if taps > 1
+        else [Transform(1, 1)]
+        for taps in window.sizes
+    ]
     best = min(itertools.product(*choices), key=cost, default=None)
     direct = math.prod(window.sizes) * channels * outward * math.hypot(samples * math.prod(pixels), FETCH_COST)
-    return best if best and cost(best) < (0.85 if max(window.strides) == 1 else 0.8) * direct else None
-
-
-def _transforms(taps: int, stride: int, most: int) -> list[StridedTransform]:
-    """Returns the candidates for one axis. A stride of 2 splits it into two short phases, which round less."""
-    candidates = [StridedTransform(outputs, taps, stride) for outputs in (range(2, most) if taps > 1 else [1])]
-    return [each for each in candidates if each.exists and each.points <= (most if stride == 1 else MAX_STRIDED_POINTS)]
+    return best if best and cost(best) < 0.85 * direct else None
 
 
 def winograd_kernel(
-    transforms: Sequence[StridedTransform],
+    transforms: Sequence[Transform],
     weights: np.ndarray,
     direct: DirectConvolution,
     output: Shape,
@@ -303,9 +331,7 @@ def winograd_kernel(
     )
 
 
-def _transform_weights(
-    weights: np.ndarray, down: StridedTransform, across: StridedTransform, tile: MicroKernel
-) -> View:
+def _transform_weights(weights: np.ndarray, down: Transform, across: Transform, tile: MicroKernel) -> View:
     """Transforms and packs the weights as [group, panel, point, channel, column].
 
     They stay in float32 at every precision, because the output transform magnifies their rounding errors.

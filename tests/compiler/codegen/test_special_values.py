@@ -13,7 +13,6 @@ LAYERS = {  # the node, its image and its weights
     "merged groups": ("Conv<group=8>", (1, 32, 5, 5), (32, 4, 1, 1)),
     "small groups": ("Conv<group=8, pads=[1,1,1,1]>", (1, 32, 16, 16), (32, 4, 3, 3)),
     "merged groups in winograd": ("Conv<group=8, pads=[1,1,1,1]>", (1, 160, 16, 16), (32, 20, 3, 3)),
-    "winograd with a stride": ("Conv<strides=[2,2]>", (1, 96, 37, 37), (96, 96, 3, 3)),
     "one filter to a group": ("Conv<group=32, pads=[1,1,1,1]>", (1, 128, 16, 16), (32, 4, 3, 3)),
     "groups narrower than a step": ("Conv<group=2, strides=[2,2]>", (1, 48, 9, 9), (64, 24, 3, 3)),
     "a depthwise multiplier": ("Conv<group=8, dilations=[2]>", (2, 8, 19), (16, 1, 3)),

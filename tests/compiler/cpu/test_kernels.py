@@ -48,7 +48,6 @@ WINOGRAD = {  # attributes, image, weights, the outputs of a patch, settings
     "5x5": ("pads=[2,2,2,2]", (1, 48, 17, 19), (64, 48, 5, 5), (2, 2), {}),
     "1x7": ("pads=[0,3,0,3]", (2, 96, 17, 17), (64, 96, 1, 7), (1, 2), {}),
     "7x1 in fp16": ("pads=[3,0,3,0]", (2, 96, 17, 17), (64, 96, 7, 1), (4, 1), {"precision": "fp16"}),
-    "stride 2": ("pads=[1,1,0,1], strides=[2,2]", (2, 96, 35, 33), (96, 96, 3, 3), (3, 3), {"threads": 2}),
     "merged groups": ("group=8, pads=[1,1,1,1]", (2, 160, 15, 16), (32, 20, 3, 3), (4, 4), {"threads": 2}),
     "ragged groups": ("group=7, pads=[1,1,1,1]", (1, 168, 20, 20), (168, 24, 3, 3), (4, 4), {}),
 }
@@ -128,6 +127,15 @@ SEPARABLE = (
 def test_a_pointwise_convolution_is_fused_with_its_producer(cpu, settings):
     kernels = cpu(*SEPARABLE, **settings).kernels
     assert [kernels[label]["kind"] for label in ("d + r + p", "e + q + y")] == ["separable convolution", "convolution"]
+
+
+@pytest.mark.parametrize("zero", [0, pytest.param(128, marks=pytest.mark.slow)])
+def test_quantising_a_wide_image_is_fused_into_a_pointwise_convolution(cpu, planned, zero):
+    body = """t = Transpose<perm=[0,3,1,2]>(x) q = QuantizeLinear(t, step, zero) d = DequantizeLinear(q, step, zero)
+    w = DequantizeLinear(levels, step) y = Conv(d, w)"""
+    levels = np.random.default_rng(0).integers(-127, 128, (19, 37, 1, 1), np.int8)
+    cpu(body, {"x": (1, 25, 301, 37)}, {"step": np.float32(2**-5), "zero": np.uint8(zero), "levels": levels}, threads=2)
+    assert any(getattr(kernel, "fusion", None) and kernel.a.dtype.kind in "iu" for kernel in planned)
 
 
 @pytest.mark.skipif(not AVX2, reason="SSE is x86's")
