@@ -22,12 +22,14 @@ from compiler.cpu.runtime import describe
 from compiler.cpu.schedule import ParallelFor
 from compiler.dtypes import FLOAT32, INT8, INT16, UINT8, accumulator_dtype
 from compiler.graph.view import View
+from compiler.inspection import code_files
 from runners.models.reference import reference_outputs
 from tests.compiler.models import arrays, assert_close, attention, integers, write_model
 from tests.compiler.packed_models import n_bits
 from tests.support.arm import emulator
 
 BASE, DOTPROD, I8MM = ARM_LEVELS
+SDOT_ENCODINGS = (0xFFE0FC00, 0x4E809400), (0xFFC0F400, 0x4F80E000)  # masks and opcodes: by vector, and by lane
 
 
 def compiled(kernel, target):
@@ -185,6 +187,15 @@ def test_int8_gives_the_same_values_as_on_this_processor(tmp_path):
 def test_packed_weights(cpu, level, rows, bits):
     node, constants = n_bits(544, 77, bits, zeros="packed")
     cpu(node, {"x": (rows, 544)}, constants, threads=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARM_LEVELS)
+def test_four_bit_weights_use_sdot_wherever_it_exists(tmp_path, arch):
+    node, constants = n_bits(64, 32, 4)
+    program = compiler.compile(write_model(tmp_path, node, arrays({"x": (1, 64)}), constants), arch=arch)
+    words = np.concatenate([np.frombuffer(code, "<u4", len(code) // 4) for code in code_files(program, "cpu").values()])
+    assert any((words & mask == opcode).any() for mask, opcode in SDOT_ENCODINGS) == (arch != BASE)
 
 
 @pytest.mark.slow
