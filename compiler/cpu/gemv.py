@@ -7,6 +7,7 @@ column of the output, so no vector is reduced across its lanes.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -17,6 +18,8 @@ from compiler.codegen.language import Index, Val, as_index, constant, loop, mini
 from compiler.codegen.memory import Pointer, Span
 from compiler.cpu.microkernel import CACHE_LINE, MicroKernel
 from compiler.dtypes import FLOAT32
+from compiler.graph.graph import Graph, Value
+from compiler.graph.primitives import MatMul
 from compiler.graph.view import View
 
 STREAMS = 8  # on an Ice Lake core, they read a third more than one does
@@ -24,6 +27,16 @@ PREFETCH_BYTES = 1024  # ahead in each stream
 BLOCK_ROWS = 32  # their activations stay in the second-level cache
 MAX_SUM_ROWS = 64  # streams times rows, so that the sums stay in the first-level cache
 SLICE_DEPTH = 8  # of float weights
+LAST_LEVEL_BYTES = 16 << 20  # what a process can expect to keep in the last-level cache
+
+
+def uncached_weights(graph: Graph) -> set[Value]:
+    """Returns the matrices that come from memory at every use. The GEMM kernel is faster for those in a cache."""
+    uses = Counter(node.inputs[1] for node in graph.nodes if isinstance(node.op, MatMul))
+    sizes = {matrix: matrix.size * matrix.dtype.itemsize for matrix in uses if matrix.data is not None}
+    if sum(sizes.values()) <= LAST_LEVEL_BYTES:
+        return set()
+    return {matrix for matrix, size in sizes.items() if uses[matrix] == 1 or size > LAST_LEVEL_BYTES}
 
 
 class Operands(Protocol):

@@ -30,7 +30,7 @@ from compiler.cpu.exact_sums import needs_exact_sums
 from compiler.cpu.executor import WorkStealingExecutor
 from compiler.cpu.extremes import ExtremesKernel
 from compiler.cpu.gemm import FusedProducer, Gemm, LeftOperand, Producer, RightOperand, gemm_kernel, should_stream
-from compiler.cpu.gemv import float_gemv_kernel, gemv_kernel
+from compiler.cpu.gemv import float_gemv_kernel, gemv_kernel, uncached_weights
 from compiler.cpu.grouped import fits_grouped_kernel, grouped_kernel
 from compiler.cpu.in_place import overwrite_residuals
 from compiler.cpu.microkernel import MicroKernel, depth_step
@@ -85,6 +85,7 @@ class TargetSchedule(Schedule):
 
     def plan(self, graph: Graph) -> None:
         self._exact = needs_exact_sums(graph)
+        self._uncached = uncached_weights(graph)
         producers = find_fusable_producers(graph)
         if self.target.in_place:
             overwrite_residuals(graph, producers)
@@ -190,7 +191,7 @@ class TargetSchedule(Schedule):
             if (key := (right, tile.width, depth_step(dtype))) not in self._packed:
                 self._packed[key] = tile.pack(right.data, depth_step(dtype))
             panels = self._packed[key]
-            if rows == 1 and right.rank == 2 and dtype == FLOAT32:
+            if rows == 1 and right.rank == 2 and dtype == FLOAT32 and right in self._uncached:
                 return float_gemv_kernel(a, panels, columns, tile, _epilogue(node))
         else:
             panels = (self._pack_at_run_time if dtype == QUANTISED_DTYPE else self._unpacked_panels)(

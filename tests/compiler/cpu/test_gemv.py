@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import compiler
+from compiler.cpu.gemv import uncached_weights
 from compiler.cpu.runtime import describe
+from compiler.graph.graph import Graph, Node, Value
+from compiler.graph.primitives import MatMul
 from tests.compiler.models import arrays, assert_close, write_model
 from tests.compiler.packed_models import by_formula, n_bits
 
@@ -30,9 +33,17 @@ def product(folder, bits, precision, rows, constants=None, zeros=None, block=32,
 
 
 @pytest.mark.parametrize("columns", [1, 1219])
-def test_one_row_times_float_weights(cpu, columns):
+def test_one_row_times_float_weights(cpu, monkeypatch, columns):
     """Neither the threads nor their streams get equal shares of the panels, and the last slice is short."""
+    monkeypatch.setattr("compiler.cpu.gemv.LAST_LEVEL_BYTES", 0)
     cpu("p = MatMul(x, w) y = Add(p, b)", {"x": (1, 1, 37)}, {"w": (37, columns), "b": (columns,)}, threads=2)
+
+
+@pytest.mark.parametrize(("columns", "expected"), [(8, []), (1024, [(1024, 1024)] * 4)])
+def test_only_the_weights_that_leave_the_cache_are_streamed(columns, expected):
+    x, recurrent, *others = (Value.of(np.zeros((1024, n), np.float32)) for n in (1024, 512, *[columns] * 4))
+    nodes = [Node(MatMul(), [x, w], Value(w.shape, x.dtype), frozenset()) for w in (recurrent, recurrent, *others)]
+    assert [matrix.shape for matrix in uncached_weights(Graph({}, {}, nodes))] == expected
 
 
 @pytest.mark.parametrize("in_integers", [True, False])
