@@ -58,17 +58,23 @@ class _Nodes:
 
 
 def _rewritten(node: Node, producers: dict[Value, Node], target: Target) -> list[Node] | None:
-    op, limits = node.op, dot_products(target).fast_weights
-    if not (limits and isinstance(op, MatMul | Conv)) or node.output.dtype != INT32 or node.is_depthwise:
+    if not isinstance(node.op, MatMul | Conv) or node.output.dtype != INT32 or node.is_depthwise:
         return None
-    subtraction, levels = producers.get(node.inputs[0]), node.inputs[1].data
-    if levels is None or not subtraction or not (operands := _levels_and_zero_point(subtraction)):
+    operands = (subtraction := producers.get(node.inputs[0])) and _levels_and_zero_point(subtraction)
+    return product_of_bytes(node, *operands, target) if operands else None
+
+
+def product_of_bytes(node: Node, x: Value, zero: Value, target: Target) -> list[Node] | None:
+    """Return nodes that compute an integer product whose left operand is `x - zero`, if they would be faster."""
+    op, levels, limits = node.op, node.inputs[1].data, dot_products(target).fast_weights
+    assert isinstance(op, MatMul | Conv)
+    if levels is None or not limits:
         return None
     shifts = _shifts_into(limits, levels, _summed_axes(op, levels))
     if shifts is None or (shifts.any() and isinstance(op, Conv) and op.groups > 1):
         return None
 
-    new, (x, zero), shape = _Nodes(node.origins), operands, node.output.shape
+    new, shape = _Nodes(node.origins), node.output.shape
     if x.dtype == INT8:
         x, zero = (new.map(lambda level: level.cast(UINT8).apply("xor", 128), each) for each in (x, zero))
     if isinstance(op, Conv) and not _is_zero(zero):
@@ -138,7 +144,8 @@ def _padded(new: _Nodes, image: Value, zero: Value, op: Conv, output: Shape) -> 
     ):
         head, length, tail = image.shape[:axis], image.shape[axis], image.shape[axis + 1 :]
         after = max((output[axis] - 1) * stride + (size - 1) * dilation + 1 - before - length, 0)
+        before = max(before, 0)  # a negative pad crops, which the kernel still does
         if before or after:
             first, last = ([new.filled(zero, (*head, count, *tail))] if count else [] for count in (before, after))
             image = new.emit(Concat(axis), [*first, image, *last], (*head, before + length + after, *tail), UINT8)
-    return image, replace(op, window=replace(window, pads=(0,) * len(window.pads)))
+    return image, replace(op, window=replace(window, pads=tuple(min(pad, 0) for pad in window.pads)))

@@ -14,9 +14,18 @@ from compiler.graph.formula import Formula, Term
 from compiler.graph.graph import Graph, Node, QuantisedTensor, Value
 from compiler.graph.primitives import Conv, Map, MatMul
 from compiler.passes.fold_batch_norm import ADD
+from compiler.passes.multiply_bytes import product_of_bytes
 from compiler.target import Target
 
 RESCALE = Formula.trace(lambda sums, scale: sums.cast(FLOAT32) * scale, [INT32, FLOAT32])
+# How a CPU quantises a range that starts at zero, and one that has a zero point. Constant bounds cost it less.
+FROM_ZERO = {
+    dtype: Formula.trace(lambda x, inverse, to=dtype: (x * inverse).apply("rint").clamp(0, 255).cast(to), [FLOAT32] * 2)
+    for dtype in (UINT8, QUANTISED_DTYPE)
+}
+WITH_ZERO_POINT = Formula.trace(
+    lambda x, inverse, zero: ((x * inverse).apply("rint") + zero).clamp(0, 255).cast(UINT8), [FLOAT32] * 3
+)
 
 
 def _quantise_formula(dtype: np.dtype) -> Formula:
@@ -26,6 +35,16 @@ def _quantise_formula(dtype: np.dtype) -> Formula:
         return (x * inverse).apply("rint").apply("max", low).apply("min", high).cast(dtype)
 
     return Formula.trace(to_level, [FLOAT32] * 4)
+
+
+def _quantiser(inverse: float, lowest: int, target: Target) -> tuple[Formula, list[float]]:
+    """Return the formula that quantises to the 256 levels from `lowest` on, and its parameters."""
+    dtype = UINT8 if lowest == 0 and target.has_int8_matmul else QUANTISED_DTYPE
+    if target.name == "cpu" and lowest == 0:
+        return FROM_ZERO[dtype], [inverse]
+    if target.name == "cpu" and target.has_int8_matmul:
+        return WITH_ZERO_POINT, [inverse, -lowest]
+    return _quantise_formula(dtype), [inverse, lowest, lowest + 255]
 
 
 def fuse_dequantisation(graph: Graph, target: Target) -> None:
@@ -47,9 +66,10 @@ def quantise(graph: Graph, target: Target) -> None:
     A layer's input is quantised per tensor and asymmetrically, to 256 levels between its calibrated bounds. Its weights
     are quantised per output channel and symmetrically, to 255 levels. Bias correction adds back what rounding the
     weights does to the mean result. An input whose range starts at zero, as after a ReLU, is stored as uint8 if the
-    target can multiply that.
+    target can multiply that. Such a CPU stores the other inputs as uint8 too, with a zero point.
     """
     rounded: dict[Value, QuantisedTensor] = {}
+    zero_points: dict[Value, Value] = {}
 
     def rewrite(node: Node) -> list[Node]:
         x, weights = node.inputs
@@ -61,18 +81,23 @@ def quantise(graph: Graph, target: Target) -> None:
             low, high = min(node.calibration.low, 0), max(node.calibration.high, 0)
             scale = (high - low) / 255 or 1
             lowest = round(low / scale)
-            parameters = [Value.of(np.array(number, FLOAT32)) for number in (1 / scale, lowest, lowest + 255)]
-            dtype = UINT8 if lowest == 0 and target.has_int8_matmul else QUANTISED_DTYPE
-            rounded[x] = QuantisedTensor(Value(x.shape, dtype), np.array(scale, FLOAT32))
-            nodes.append(
-                Node(Map(_quantise_formula(dtype), x.shape), [x, *parameters], rounded[x].values, node.origins)
-            )
+            formula, numbers = _quantiser(1 / scale, lowest, target)
+            parameters = [Value.of(np.array(number, FLOAT32)) for number in numbers]
+            if formula is WITH_ZERO_POINT:
+                zero_points[x] = Value.of(np.array(-lowest, UINT8))
+            rounded[x] = QuantisedTensor(Value(x.shape, formula.dtype), np.array(scale, FLOAT32))
+            nodes.append(Node(Map(formula, x.shape), [x, *parameters], rounded[x].values, node.origins))
         quantised = _quantise_weights(weights.data, _column_axis(node))
         assert quantised.values.data is not None
         lost = _mean_product(node, node.calibration.means, weights.data - quantised.values.data * quantised.scale)
         biased = replace(node, output=Value(node.output.shape, node.output.dtype))
         correction = Node(Map(ADD, node.output.shape), [biased.output, Value.of(lost)], node.output, node.origins)
-        return [*nodes, *_integer_product(biased, rounded[x], quantised), correction]
+        product, rescale = _integer_product(biased, rounded[x], quantised)
+        products = (
+            product_of_bytes(product, rounded[x].values, zero_points[x], target) if x in zero_points else [product]
+        )
+        assert products
+        return [*nodes, *products, rescale, correction]
 
     _rewrite_products(graph, rewrite)
 

@@ -1,4 +1,4 @@
-"""Checks QDQ fusion, and the split of a GPU's long integer sums."""
+"""Checks QDQ fusion, int8's zero points, and the split of a GPU's long integer sums."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ import compiler
 from compiler.inspection import listings
 from compiler.passes import PASSES, Pass
 from compiler.passes.split_integer_sums import split_integer_sums
-from tests.compiler.models import integers, write_model
+from compiler.target import Target
+from tests.compiler.models import arrays, integers, write_model
 
 
 def test_a_gpus_long_sums_are_split_into_the_same_answer(tmp_path, monkeypatch):
@@ -41,7 +42,7 @@ def test_a_qdq_file_multiplies_integers(check, is_fused):
     check(body, {"x": (2, 16, 9, 9)}, constants, options={"fuse_dequantisation": is_fused})
     *_, (_, lines) = listings(model=next(check.folder.glob("*.onnx")), options={"fuse_dequantisation": is_fused})
     (convolution,) = (line for line in lines if "= Conv(" in line)
-    assert ("int16" in convolution) == is_fused
+    assert ("int32" in convolution) == is_fused
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -56,3 +57,24 @@ def test_a_qdq_product_too_long_for_int32_stays_in_floats(cpu):
     body = "d = DequantizeLinear(x, s) f = DequantizeLinear(w, s) y = MatMul(d, f)"
     x = np.full((1, 40_000), 255, np.uint8)
     cpu(body, {"x": x}, {"s": np.float32(0.01), "w": x.T.copy()}, limit=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("node", "weights"),
+    [
+        ("Conv<pads=[3,0,2,1], strides=[2,2]>", (20, 6, 7, 7)),
+        ("Conv<pads=[1,1,1,1], group=2>", (8, 3, 3, 3)),
+        ("ConvTranspose<pads=[3,0,1,4], strides=[2,2]>", (6, 5, 4, 4)),
+        ("ConvTranspose<pads=[3,0,1,4]>", (6, 5, 2, 2)),
+        ("MatMul", (14, 9)),
+    ],
+)
+def test_bytes_with_a_zero_point_give_the_same_bits_as_16_bit_integers(tmp_path, monkeypatch, node, weights):
+    inputs = {"x": arrays({"x": (2, 6, 15, 14)})["x"] + 1}
+    np.savez(tmp_path / "samples.npz", **inputs)
+    model, beyond = write_model(tmp_path, f"y = {node}(x, w)", inputs, {"w": weights}), {"x": inputs["x"] * 2}
+    settings = {"model": model, "precision": "int8", "calibration": tmp_path / "samples.npz"}
+    in_bytes = compiler.compile(**settings, threads=2).run(beyond)
+    monkeypatch.setattr(Target, "has_int8_matmul", False)
+    np.testing.assert_equal(compiler.compile(**settings, threads=1).run(beyond), in_bytes)
