@@ -26,7 +26,7 @@ def test_a_gpus_long_sums_are_split_into_the_same_answer(tmp_path, monkeypatch):
     }
     body = "p = MatMulInteger(a, b) y = ConvInteger(x, w)"
     path = write_model(tmp_path, body, inputs, {"w": integers((6, 90, 3, 3), np.uint8)}, outputs="p y")
-    *_, (_, lines) = listings(model=path)
+    *_, (_, lines) = listings(model=path, options={"multiply_bytes": False})
     assert [sum(f"= {op}(" in line for line in lines) for op in ("MatMul", "Conv")] == [3, 2]
     np.testing.assert_equal(
         [*compiler.compile(path).run(inputs).values()], ReferenceEvaluator(str(path)).run(None, inputs)
