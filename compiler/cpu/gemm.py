@@ -38,7 +38,7 @@ from compiler.graph.view import View
 
 MAX_BLOCK_ROWS = 256  # the block's partial sums stay on the stack between passes
 BALANCED_JOBS_PER_THREAD = 8  # with this many, an uneven share of the jobs hardly matters
-MIN_ROWS_TO_WIDEN = 96  # of a block. With fewer rows, each tile converts 16-bit weights as it loads them
+MIN_ROWS_TO_WIDEN = 42  # of a block. With fewer rows, each tile converts 16-bit weights as it loads them
 PASS_DEPTH = 512  # steps of depth in one pass
 SLAB_WORDS = 32 << 10  # of one pass: 128 KiB, so that it and the next fit in any L2 cache
 SLAB_COLUMNS = 256
