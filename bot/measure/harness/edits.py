@@ -8,9 +8,9 @@ from pathlib import Path
 
 from bot.plan.workspace import BASE, HEAD, Workspace
 from runners.subjects.harnesses.registry import HARNESSES
+from runners.subjects.harnesses.sources import source_text
 from runners.subjects.source_tree import source_folders
 
-MAX_SOURCE_BYTES = 2**22
 CPP_BENCHMARK = re.compile(r"\bbenchmark::State\b|\bState ?& ?\w+\)")
 # By a file's suffix: what shows that a top-level definition is a benchmark, once its white space is single spaces.
 BENCHMARK_SIGNS = {
@@ -36,14 +36,10 @@ def edited_benchmarks(workspace: Workspace) -> tuple[str, ...]:
 
 
 def _is_edited(old: Path, new: Path) -> bool:
-    if not (sign := BENCHMARK_SIGNS.get(old.suffix)) or (before := _read(old)) == (after := _read(new)):
+    if not (sign := BENCHMARK_SIGNS.get(old.suffix)) or (before := source_text(old)) == (after := source_text(new)):
         return False
     kept = _benchmarks(after, sign)
     return bool(kept and _benchmarks(before, sign) - kept)
-
-
-def _read(file: Path) -> str:
-    return file.read_text(errors="replace") if file.is_file() and file.stat().st_size <= MAX_SOURCE_BYTES else ""
 
 
 def _benchmarks(source: str, sign: re.Pattern[str]) -> set[str]:
