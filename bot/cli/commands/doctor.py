@@ -21,6 +21,7 @@ def doctor(
     from bot.cli.doctor.checks import check_prerequisites, check_target
     from bot.cli.doctor.host import check_host
     from bot.cli.doctor.installation import check_installation
+    from bot.cli.doctor.reproduce import check_reproduce
     from bot.core.console import print_text
     from bot.core.progress import show_progress
     from bot.report.rendering import plain_text
@@ -30,9 +31,10 @@ def doctor(
     with show_progress("Checking this machine", 30) as progress:
         found = [] if prerequisites.cache_error else [check_target(each, device, progress.doing) for each in targets]
         samplers = check_samplers()
+        reproduce = check_reproduce() if prerequisites.git else None
     template = plain_text().get_template("cli/doctor.txt.j2")
     checks = {"prerequisites": prerequisites, "host": check_host(), "installation": check_installation()}
-    print_text(template.render(checks, samplers=samplers, targets=found))
+    print_text(template.render(checks, samplers=samplers, reproduce=reproduce, targets=found))
     if any(each.failures or each.crashed for each in found):
         raise typer.Exit(Verdict.FAIL.exit_status)
     # The first target is the one that was named, or else the CPU.

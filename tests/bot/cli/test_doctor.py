@@ -25,6 +25,7 @@ def run(project, tmp_path, monkeypatch):
     """In this process, on a machine with no GPU. Gives the exit status and the report."""
     install(monkeypatch, tmp_path / "root")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(project.root)  # the doctor would ask this checkout's own remotes
 
     def run(*arguments):
         done = CliRunner().invoke(app, ["doctor", *arguments], catch_exceptions=False)
@@ -118,3 +119,20 @@ def test_no_git_and_no_cache_are_each_an_error(run, tmp_path, monkeypatch):
     status, report = run()
     assert (status, report.splitlines()[1]) == (2, "git: not found on the PATH. Install it.")
     assert "perf: cannot name a red row's functions, as perf is not installed. Install Debian's" in report
+
+
+def test_each_remote_is_asked_as_a_reproduce_command_would_ask_it(run, project, tmp_path, monkeypatch):
+    assert "this clone has no remote" in run("--target=rocm")[1]
+
+    project.git("remote", "add", "origin", str(project.root))
+    project.git("remote", "add", "gone", str(tmp_path / "gone"))
+    monkeypatch.setattr("runners.subjects.environments.find_spec", lambda _: None)
+    report = run("--target=rocm")[1]
+    assert re.findall(r"reproduce: the remote (\w+) (answers|does not)", report) == [
+        ("origin", "answers"),
+        ("gone", "does not"),
+    ]
+    assert "Install python3-venv" in report
+
+    monkeypatch.chdir(tmp_path)
+    assert "in no git repository" in run("--target=rocm")[1]
