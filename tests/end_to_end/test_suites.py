@@ -42,7 +42,7 @@ def test_only_the_open_benchmark_gets_further_pairs(project, calls):
     pairs = [(first, second) for (first, _), (second, _) in zip(calls()[:8:2], calls()[1:8:2], strict=True)]
     assert set(pairs[:2]) == set(pairs[2:]) == {("base", "head"), ("head", "base")}
     assert {(row.shows_time, row.process_group, row.gate.threshold) for row in result.rows} == {(True, "a", 0.1)}
-    assert result.rows[1].reproduce[3:5] == ("--row", "b")
+    assert result.rows[1].reproduce[4:6] == ("--row", "b")
 
 
 def test_a_harness_that_starts_quickly_alternates_within_a_pair(project, calls, monkeypatch):

@@ -197,7 +197,8 @@ def _open_tracking_issue(incoming: IncomingCommand, uploaded: UntrustedResults, 
     context = incoming.job.status_context(incoming.job.input("run"))
     if not any(finding.is_red for finding in table.findings):
         raise UserError("No row is red, so there is nothing to track.")
-    text = rendering.markdown().get_template("github/track.md.j2").render(number=number, by=incoming.by)
+    template = rendering.markdown().get_template("github/track.md.j2")
+    text = template.render(number=number, by=incoming.by, commit=table.head.commit)
     table = replace(table, is_from_fork=incoming.pull.state().is_fork)
     title, body = f"Regression in pull request {number}", f"{text}\n{markdown.comment(table, context.link)}"
     incoming.reply(issue=issues.upsert(incoming.job.github, context.marker(f"track {number}"), title, body))
