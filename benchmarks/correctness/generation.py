@@ -4,9 +4,10 @@
 
 Each argument is the folder of one conversion of the same model, and ORIGINAL is in float32. To make them:
 
-    python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruct -o fp32 -p fp32 -e cpu
-    python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruct -o int4 -p int4 -e cpu
-    optimum-cli export onnx -m HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past optimum
+    model=HuggingFaceTB/SmolLM2-135M-Instruct
+    python -m onnxruntime_genai.models.builder -m $model -o fp32 -p fp32 -e cpu --extra_options hf_token=false
+    python -m onnxruntime_genai.models.builder -m $model -o int4 -p int4 -e cpu --extra_options hf_token=false
+    optimum-cli export onnx -m $model --task text-generation-with-past optimum
 
 A float32 file must give onnxruntime's 64 greedy tokens for each prompt. A quantised file is fed the original's tokens,
 and its logits must be as close to the original's as onnxruntime's are. Exits with 1 unless all are.
