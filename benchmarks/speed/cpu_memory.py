@@ -3,7 +3,8 @@
     python -m benchmarks.speed.cpu_memory [ROW]...
 
 Each side loads the row in a fresh process and runs it three times. Ours loads from the cache. onnxruntime gets the
-lower of its peaks in fp32 and in the row's own precision. By default, the rows are those whose file is over 100 MB.
+lower of its peaks in fp32 and in the row's own precision. By default, the rows are those of `full` that have no KV
+cache and whose file is over 100 MB.
 """
 
 import re
@@ -13,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.cpu_peers import files_of, inputs_of, onnxruntime_step
+from benchmarks.speed.cpu_peers import files_of, has_cache, inputs_of, onnxruntime_step
 from benchmarks.speed.cpu_speed import parse_rows
 from runners.host.caches import cache_root
-from runners.zoo import ROWS, ZooRow
+from runners.zoo import ROWS, SUITES, ZooRow
 from tests.support.programs import compile_row
 
 LARGE_BYTES = 100e6
@@ -49,7 +50,9 @@ def _file_bytes(row: ZooRow) -> int:
 
 def main() -> None:
     arguments = parse_rows(__doc__)
-    rows = [ROWS[name] for name in arguments.rows] or [row for row in ROWS.values() if _file_bytes(row) > LARGE_BYTES]
+    rows = [ROWS[name] for name in arguments.rows or SUITES["full"]]
+    if not arguments.rows:
+        rows = [row for row in rows if not has_cache(row) and _file_bytes(row) > LARGE_BYTES]
     print("| Row | File, MB | Pacebot, MB | onnxruntime | Ratio |\n|:--|--:|--:|--:|--:|")
     ratios = {}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
