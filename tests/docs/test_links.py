@@ -74,7 +74,7 @@ def test_every_relative_link_resolves(page):
 
 @each_page
 def test_every_benchmark_that_a_page_runs_exists(page):
-    modules = re.findall(r"-m (benchmarks(?:\.\w+)+)", page.read_text(encoding="utf-8"))
+    modules = re.findall(r"-m (benchmarks(?:\.[a-z0-9_]+)+)", page.read_text(encoding="utf-8"))
     paths = [ROOT / name.replace(".", "/") for name in modules]
     assert [path for path in paths if not (path.with_suffix(".py").is_file() or (path / "__main__.py").is_file())] == []
 
