@@ -14,6 +14,7 @@ _VISIBLE_CHANGE = 1e-2  # between two answers: more than bf16 rounds away
 _MASK_THRESHOLD = -1e4  # exporters hide a logit by adding this, or something lower
 _CHUNK = 1 << 16  # values widened to float64 at a time
 _EXACT_KINDS = "biuOSU"  # booleans, integers and strings
+_KV_CACHE_PREFIXES = ("present.", "present_")
 _TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "bf16": 8e-2, "int8": 1.5e-1}
 _TF32_TOLERANCE = 1e-2
 
@@ -101,10 +102,13 @@ def compare_output(name: str, actual: Sequence[Outputs], reference: Sequence[Out
     """Measure one output's error, pooled over all the input sets.
 
     For floating-point values it is RMS(actual - reference) / RMS(reference), or the plain RMS where the reference is
-    all zeros. For integers, booleans and strings it is the fraction of values that differ.
+    all zeros. For integers, booleans and strings it is the fraction of values that differ. A KV cache is mostly a copy
+    of the past, which would hide a wrong step, so its newest token is also measured alone.
     """
     try:
-        return OutputComparison(name, error=_output_error(_paired(name, actual, reference)))
+        pairs = _paired(name, actual, reference)
+        newest = [_newest_token(got, want) for got, want in pairs if _is_kv_cache(name, want)]
+        return OutputComparison(name, error=max(_output_error(pairs), _output_error(newest)))
     except _Incomparable as problem:
         return OutputComparison(name, problem=str(problem))
 
@@ -117,6 +121,18 @@ def _paired(name: str, actual: Sequence[Outputs], reference: Sequence[Outputs]) 
         if got.shape != want.shape:
             raise _Incomparable(f"has shape {got.shape}, but the reference has {want.shape}")
     return pairs
+
+
+def _is_kv_cache(name: str, value: np.ndarray) -> bool:
+    """Its last axes are heads, positions and the head size. One rounding would fail a single token of integers."""
+    return name.startswith(_KV_CACHE_PREFIXES) and value.ndim >= 4 and value.size > 0 and value.dtype.kind == "f"
+
+
+def _newest_token(got: np.ndarray, want: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take each sequence's last position at which the reference is not zero, since a cache may have room to spare."""
+    is_filled = want.any(axis=-1, keepdims=True)
+    last = want.shape[-2] - 1 - np.flip(is_filled, axis=-2).argmax(axis=-2, keepdims=True)
+    return np.take_along_axis(got, last, axis=-2), np.take_along_axis(want, last, axis=-2)
 
 
 def _output_error(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:

@@ -126,3 +126,37 @@ def test_masked_logits_do_not_hide_an_error_in_the_others():
     reference = np.concatenate([np.ones(128), np.full(128, np.finfo(np.float32).min)]).astype(np.float32)
     actual = np.where(reference > 0, 1.5, reference)
     assert check_accuracy([{"y": actual}], [{"y": reference}], 1e-4).error == pytest.approx(0.5)
+
+
+def kv_cache(lengths, capacity):
+    """Each sequence's keys, then zeros."""
+    keys = np.random.default_rng(0).standard_normal((len(lengths), 2, capacity, 16), np.float32)
+    return keys * (np.arange(capacity) < np.array(lengths)[:, None])[:, None, :, None]
+
+
+@pytest.mark.parametrize("name", ["present.0.key", "present_0"])
+@pytest.mark.parametrize("lengths", [[4096], [3000], [4000, 2900]], ids=["grown", "in-place", "ragged"])
+def test_a_long_past_does_not_hide_a_token_that_the_cache_lacks(name, lengths):
+    want = kv_cache(lengths, 4096)
+    got = kv_cache([length - 1 for length in lengths], 4096)
+    found = check_accuracy([{name: got}], [{name: want}], default_tolerance("fp16", "cpu"))
+    assert not found.passed and found.error == pytest.approx(1)
+
+
+def test_a_cache_with_a_wrong_past_fails_though_its_newest_token_is_right():
+    want = kv_cache([64], 64)
+    got = want * (np.arange(64) >= 16)[:, None]
+    assert check_accuracy([{"present.0.key": got}], [{"present.0.key": want}], 1).error == pytest.approx(0.5, abs=0.03)
+
+
+def test_rounding_counts_the_same_in_a_cache_as_in_any_output():
+    want = kv_cache([100, 0], 128)
+    assert check_accuracy([{"present.0.key": want * 1.001}], [{"present.0.key": want}], 1).error == pytest.approx(
+        1e-3, rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 0, 16), (0, 2, 4, 16), (3,), ()])
+def test_a_present_that_is_empty_or_no_cache_is_compared_like_any_output(shape):
+    outputs = [{"present.0.key": np.ones(shape, np.float32)}]
+    assert check_accuracy(outputs, outputs, 0).passed
