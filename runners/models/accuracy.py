@@ -15,6 +15,9 @@ _MASK_THRESHOLD = -1e4  # exporters hide a logit by adding this, or something lo
 _CHUNK = 1 << 16  # values widened to float64 at a time
 _EXACT_KINDS = "biuOSU"  # booleans, integers and strings
 _KV_CACHE_PREFIXES = ("present.", "present_")
+# A missing token, whose own error is 1, is then over every default limit. Activations rounded to int8 are not, though
+# they move a single token of a trained model by 0.2.
+_NEWEST_TOKEN_WEIGHT = 0.25
 _TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "bf16": 8e-2, "int8": 1.5e-1}
 _TF32_TOLERANCE = 1e-2
 
@@ -108,7 +111,7 @@ def compare_output(name: str, actual: Sequence[Outputs], reference: Sequence[Out
     try:
         pairs = _paired(name, actual, reference)
         newest = [_newest_token(got, want) for got, want in pairs if _is_kv_cache(name, want)]
-        return OutputComparison(name, error=max(_output_error(pairs), _output_error(newest)))
+        return OutputComparison(name, error=max(_output_error(pairs), _NEWEST_TOKEN_WEIGHT * _output_error(newest)))
     except _Incomparable as problem:
         return OutputComparison(name, problem=str(problem))
 

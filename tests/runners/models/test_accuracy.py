@@ -139,8 +139,14 @@ def kv_cache(lengths, capacity):
 def test_a_long_past_does_not_hide_a_token_that_the_cache_lacks(name, lengths):
     want = kv_cache(lengths, 4096)
     got = kv_cache([length - 1 for length in lengths], 4096)
-    found = check_accuracy([{name: got}], [{name: want}], default_tolerance("fp16", "cpu"))
-    assert not found.passed and found.error == pytest.approx(1)
+    found = check_accuracy([{name: got}], [{name: want}], default_tolerance("int8", "cpu"))
+    assert not found.passed and found.error == pytest.approx(0.25)
+
+
+def test_a_newest_token_that_int8_activations_moved_by_a_fifth_passes():
+    want = kv_cache([513], 513)
+    got = want * np.where(np.arange(513) == 512, 1.2, 1)[:, None]
+    assert check_accuracy([{"present.0.key": got}], [{"present.0.key": want}], default_tolerance("int8", "cpu")).passed
 
 
 def test_a_cache_with_a_wrong_past_fails_though_its_newest_token_is_right():
