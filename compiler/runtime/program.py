@@ -61,9 +61,8 @@ class Program:
 
     def __init__(self, executable: Executable, load: Callable[[], Runtime], gpu: int | None = None) -> None:
         self._executable, self._load, self._gpu = executable, load, gpu
-        self._has_run = False
         self._memory = {name: OutputMemory(port) for name, port in executable.outputs.items() if port.pointers}
-        self._written: dict[str, np.ndarray] = {}  # the last run's outputs that are not in the arena
+        self._written: dict[str, np.ndarray] | None = None  # the last run's outputs that are not in the arena
 
     @cached_property
     def _runtime(self) -> Runtime:
@@ -82,7 +81,7 @@ class Program:
         given, written = {}, {}
         for name, memory in self._memory.items():
             given[name], written[name] = memory.take()
-        self._written, self._has_run = written, True
+        self._written = written
         cast(HostRuntime, self._runtime).run_into([(self._executable.outputs[name], x) for name, x in given.items()])
         return self._collect(given)
 
@@ -99,13 +98,13 @@ class Program:
 
         def step() -> None:
             runtime.run()
-            self._written, self._has_run = {}, True
+            self._written = {}
 
         return step
 
     def outputs(self) -> dict[str, np.ndarray]:
         """Return copies of the last run's outputs. Raises ValueError if that run met an index out of range."""
-        if not self._has_run:
+        if self._written is None:
             raise RuntimeError("the program has no outputs yet: run it, or call the step that `bind` returns")
         return self._collect({name: array.copy() for name, array in self._written.items()})
 
@@ -127,7 +126,7 @@ class Program:
         seconds: defaultdict[str, float] = defaultdict(float)
         for step, taken in zip(self._executable.steps, self._runtime.time_steps(), strict=True):
             seconds[step.label] += taken
-        self._written, self._has_run = {}, True
+        self._written = {}
         return dict(seconds)
 
     @property
