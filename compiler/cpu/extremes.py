@@ -6,17 +6,14 @@ integers, the largest is the highest positive float. As unsigned ones, it is the
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from compiler.codegen.formulas import reduce_lanes
 from compiler.codegen.kernel import Address, OutputAddress, Size
 from compiler.codegen.language import Val, Var, constant, maximum, minimum
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import spans
-from compiler.dtypes import FLOAT32, INT32
+from compiler.dtypes import FLOAT32, INT32, UINT32
 from compiler.graph.view import View
 
-UINT32 = np.dtype(np.uint32)
 MINUS_ZERO = 1 << 31
 
 

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from compiler.codegen.half_floats import PortableHalfConversions, as_llvm_halves
 from compiler.codegen.language import Val, builder, call, llvm_type, vector, when
 from compiler.codegen.memory import Span
-from compiler.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64
+from compiler.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32
 from compiler.gpu.machine import GpuMachine, is_subword
 from compiler.gpu.shared_tiles import shared_memory
 from compiler.rocm.maths import FUNCTIONS
 
-UINT32 = np.dtype(np.uint32)
 INTRINSICS = ("ceil", "copysign", "fabs", "floor", "fma", "rint", "sqrt")
 
 
