@@ -22,8 +22,8 @@ import numpy as np
 import compiler
 from benchmarks.speed.cpu_avx2 import hold_to_avx2
 from benchmarks.speed.cpu_peers import onnxruntime_session, warm_seconds
-from benchmarks.speed.cpu_speed import BURST_SECONDS, FEWEST_ROUNDS, MOST_ROUNDS, ROW_SECONDS, SETTLING_SECONDS
-from benchmarks.speed.interleaved_timing import table_row, time_interleaved
+from benchmarks.speed.cpu_speed import BURST_SECONDS, MOST_ROUNDS, ROW_SECONDS, SETTLING_SECONDS
+from benchmarks.speed.interleaved_timing import rounds_within, table_row, time_interleaved
 from bot.cli.model.generation.hub import hub_files
 from runners.models.inputs import generate_inputs
 from runners.models.onnx_file import graph_inputs, load_model
@@ -50,7 +50,7 @@ def measure(model: Path, shapes: dict[str, list[int]], threads: int) -> tuple[st
 
     once = warm_seconds(ours)
     calls = max(1, round(BURST_SECONDS / once))
-    rounds = min(max(round(ROW_SECONDS / (once * (calls + 1))), FEWEST_ROUNDS), MOST_ROUNDS)
+    rounds = rounds_within(ROW_SECONDS, once * (calls + 1), MOST_ROUNDS)
     times = time_interleaved({"ours": ours, "theirs": theirs}, rounds, calls, SETTLING_SECONDS * (threads > 1))
     first = next(iter(shapes.values()))
     line, ratio = table_row("x".join(map(str, first)), first[0], times["ours"], times["theirs"])

@@ -20,7 +20,7 @@ import onnx
 from benchmarks.speed.cpu_avx2 import hold_to_avx2
 from benchmarks.speed.cpu_peers import fastest_mode, inputs_of, seconds_of
 from benchmarks.speed.cpu_speed import SETTLING_SECONDS, parse_rows
-from benchmarks.speed.interleaved_timing import rate, time_interleaved
+from benchmarks.speed.interleaved_timing import rate, ratio_cell, rounds_within, time_interleaved
 from benchmarks.speed.llama_cpp import build_features, llama_cpp_step, loaded_model
 from benchmarks.speed.llama_gguf import write_gguf
 from benchmarks.speed.read_bandwidth import fastest_read
@@ -30,7 +30,7 @@ from runners.zoo import ROWS, ZooRow
 from tests.support.programs import compile_row
 
 DEFAULT_ROWS = ["llama-1b-decode-512_int4", "llama-1b-decode-2048_int4"]
-ROW_SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 5, 3, 25  # of timing for each runtime
+ROW_SECONDS, MOST_ROUNDS = 5, 25  # of timing for each runtime
 LLAMA_CPP = {"llama.cpp": False, "llama.cpp with flash attention": True}
 
 
@@ -58,14 +58,13 @@ def measure(row: ZooRow, model: Path, gguf_model: int, threads: int, contexts: E
         if not error < default_tolerance("int8", "cpu"):
             raise ValueError(f"{row.name}: the logits of {name} differ from ours by {error:.1e}")
     calls, warm_ups = (3, 1) if batch == 1 else (1, 0)
-    rounds = min(max(round(ROW_SECONDS / (once * (calls + warm_ups))), FEWEST_ROUNDS), MOST_ROUNDS)
+    rounds = rounds_within(ROW_SECONDS, once * (calls + warm_ups), MOST_ROUNDS)
     steps = {"ours": ours, "read": fastest_read(size, threads), **peers}
     times = time_interleaved(steps, rounds, calls, SETTLING_SECONDS * (threads > 1), warm_ups)
     median = {name: statistics.median(each) for name, each in times.items()}
 
     def ratio(peer: str) -> str:
-        low, middle, high = statistics.quantiles(np.divide(times[peer], times["ours"]), n=4)
-        return f"{middle:.2f} ({low:.2f} to {high:.2f})"
+        return ratio_cell(times["ours"], times[peer])[0]
 
     cells = [f"`{row.name}`", rate(batch, times["ours"])]
     for peer in "onnxruntime", min(LLAMA_CPP, key=median.__getitem__):

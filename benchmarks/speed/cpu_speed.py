@@ -26,7 +26,7 @@ from typing import TypeVar
 import numpy as np
 
 from benchmarks.speed.cpu_peers import PEERS, fastest_mode, files_of, has_cache, inputs_of, warm_seconds
-from benchmarks.speed.interleaved_timing import rate, time_interleaved
+from benchmarks.speed.interleaved_timing import rate, rounds_within, time_interleaved
 from compiler.runtime.program import Program
 from runners.host.caches import cache_root
 from runners.models.accuracy import default_tolerance
@@ -35,7 +35,7 @@ from tests.support.programs import compile_row
 
 ROW_SECONDS = 0.8  # of timing for each runtime, unless the fewest rounds take longer
 BURST_SECONDS = 0.02
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 15
+MOST_ROUNDS = 15
 SETTLING_SECONDS = 0.08  # onnxruntime's idle threads spin for about 0.05, which would slow the next runtime
 # Both sides err, and one input may err more than the many that a limit is for. This only shows that they do one job.
 MARGIN = 4
@@ -102,7 +102,7 @@ def _time_runtimes(
                 raise ValueError(f"{row.name}: the outputs of {peer} differ from ours")
         steps[peer] = step
     calls, warm_ups = max(1, round(BURST_SECONDS / once)), int(once < 5 * BURST_SECONDS)
-    rounds = min(max(round(ROW_SECONDS / (once * (calls + warm_ups))), FEWEST_ROUNDS), MOST_ROUNDS)
+    rounds = rounds_within(ROW_SECONDS, once * (calls + warm_ups), MOST_ROUNDS)
     times = time_interleaved(steps, rounds, calls, SETTLING_SECONDS * (threads > 1), warm_ups)
     return {peer: Comparison(precisions[peer], times["ours"], times[peer]) for peer in peers}
 

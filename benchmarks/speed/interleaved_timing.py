@@ -25,14 +25,25 @@ def time_interleaved(
     return times
 
 
+def rounds_within(seconds: float, each: float, most: int) -> int:
+    """How many rounds fill a runtime's time, if it spends `each` seconds in one. Quartiles need at least three."""
+    return min(max(round(seconds / each), 3), most)
+
+
 def rate(batch: int, times: list[float]) -> str:
     """Samples a second."""
     number = batch / statistics.median(times)
     return f"{number:,.1f}" if number >= 10 else f"{number:#.3g}"
 
 
-def table_row(name: str, batch: int, ours: list[float], theirs: list[float]) -> tuple[str, float]:
-    """A line of markdown, and the median of the rounds' ratios. Above 1, ours is faster."""
+def ratio_cell(ours: list[float], theirs: list[float]) -> tuple[str, float]:
+    """The median of the rounds' ratios, as text with its quartiles and as a number. Above 1, ours is faster."""
     low, ratio, high = statistics.quantiles([b / a for a, b in zip(ours, theirs, strict=True)], n=4)
+    return f"{ratio:.2f} ({low:.2f} to {high:.2f})", ratio
+
+
+def table_row(name: str, batch: int, ours: list[float], theirs: list[float]) -> tuple[str, float]:
+    """A line of markdown, and its ratio."""
+    cell, ratio = ratio_cell(ours, theirs)
     rates = " | ".join(rate(batch, times) for times in (ours, theirs))
-    return f"| `{name}` | {batch} | {rates} | {ratio:.2f} ({low:.2f} to {high:.2f}) |", ratio
+    return f"| `{name}` | {batch} | {rates} | {cell} |", ratio
