@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from compiler.codegen.language import Val, constant, machine, maximum, minimum, select, unify
-from compiler.dtypes import FLOAT32, FLOATS
+from compiler.codegen.language import Val, constant, machine, minimum, select, unify
+from compiler.dtypes import FLOAT32, FLOATS, UINT8
 from compiler.graph.formula import REAL_FUNCTIONS, ROUNDINGS, Formula
 
 LOG2_E = math.log2(math.e)
@@ -64,15 +64,15 @@ def _round(dtype: np.dtype, x: Val) -> Val:
     return x.to(dtype).to(FLOAT32)
 
 
-def _propagate_nan(extreme: Callable[[Val, Val], Val], a: Val, b: Val) -> Val:
-    return select(b.equals(b), extreme(a, b), b)  # free when b is a constant
+def _extreme(operation: str, a: Val, b: Val) -> Val:
+    return machine().extreme(operation, a, b)
 
 
 COMBINE: dict[str, Callable[[Val, Val], Val]] = {
     "add": operator.add,
     "mul": operator.mul,
-    "max": partial(_propagate_nan, maximum),
-    "min": partial(_propagate_nan, minimum),
+    "max": partial(_extreme, "max"),
+    "min": partial(_extreme, "min"),
 }
 
 OPERATIONS: dict[str, Callable[..., Val]] = {
@@ -124,6 +124,8 @@ def compute(
                 values[position] = load(int(step.value)).to(step.dtype)
             elif step.op == "constant":
                 values[position] = constant(step.value, step.dtype)
+            elif (faster := _shortcut(formula, position, value)) is not None:
+                values[position] = faster
             elif step.op == "cast":
                 values[position] = value(step.args[0]).to(step.dtype)
             else:
@@ -131,3 +133,33 @@ def compute(
         return values[position]
 
     return value(position % len(formula.instructions))
+
+
+def _shortcut(formula: Formula, position: int, value: Callable[[int], Val]) -> Val | None:
+    """Emits a faster form of this instruction together with those that it reads, if there is one (a peephole)."""
+    steps, step = formula.instructions, formula.instructions[position]
+
+    def operand(position: int, *chain: tuple[str, float | None]) -> int | None:
+        """Follows float32 operations inwards, each with any constant that it takes, to what they start from."""
+        for operation, number in chain:
+            step = steps[position]
+            constants = [steps[i].value for i in step.args if steps[i].op == "constant"]
+            others = [i for i in step.args if steps[i].op != "constant"]
+            if (step.op, step.dtype, constants, len(others)) != (
+                operation,
+                FLOAT32,
+                [number] * (number is not None),
+                1,
+            ):
+                return None
+            (position,) = others
+        return position
+
+    if (step.op, step.dtype) == ("cast", UINT8):
+        x = operand(step.args[0], ("min", 255), ("max", 0), ("rint", None))
+        return None if x is None else machine().saturate_to_bytes(value(x))
+    if (x := operand(position, ("add", 1), ("tanh", None))) is not None:  # as in GELU's approximation
+        return machine().reciprocal(machine().exp2(value(x) * (-2 * LOG2_E)) + 1) * 2
+    if operand(position, ("div", 1), ("add", 1), ("exp", None)) is not None and steps[step.args[0]].op == "constant":
+        return machine().reciprocal(value(step.args[1]))  # a sigmoid
+    return None

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 from llvmlite import ir
 
-from compiler.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT32
+from compiler.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, UINT8
 
 
 class Machine(Protocol):
@@ -54,11 +54,39 @@ class Machine(Protocol):
     def math(self, name: str, *args: Val) -> Val:
         """Applies a function of C's maths library, such as `sqrt` or `fma`, to each lane."""
 
+    def saturate_to_bytes(self, x: Val) -> Val:
+        """Rounds float32 to the nearest uint8."""
+
+    def extreme(self, operation: str, a: Val, b: Val) -> Val:
+        """Returns the `max` or the `min`, or NaN if either is."""
+
+    def reciprocal(self, x: Val) -> Val:
+        """Takes float32 values of at least 1. The last bit may be off, and results below 2 ** -126 may be zero."""
+
+    def pin(self, loaded: Val) -> Val:
+        """Keeps the compiler from moving a load down to its first use. It does not wait for the load."""
+
     def shuffle_xor(self, x: Val, distance: int) -> Val:
         """Returns the scalar `x` of the thread whose lane is ours XOR `distance` (a butterfly warp shuffle)."""
 
     def exchange_across_warps(self, x: Val, warps: int) -> Val:
         """Shares one scalar of each warp with the whole block: lane i receives that of warp i modulo `warps`."""
+
+
+class MachineDefaults:
+    """The portable form of the primitives that only some targets can do better."""
+
+    def saturate_to_bytes(self, x: Val) -> Val:
+        return minimum(maximum(machine().math("rint", x), 0), 255).to(UINT8)
+
+    def extreme(self, operation: str, a: Val, b: Val) -> Val:
+        return select(b.equals(b), (maximum if operation == "max" else minimum)(a, b), b)  # free when b is a constant
+
+    def reciprocal(self, x: Val) -> Val:
+        return 1 / x
+
+    def pin(self, loaded: Val) -> Val:
+        return loaded
 
 
 _emitting: ContextVar[tuple[Any, Machine]] = ContextVar("emitting")
@@ -320,7 +348,7 @@ class Var:
         builder().store(value.llvm, self._slot)
 
 
-def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Val]:
+def loop(start: Index, stop: Index, step: Index = 1, *, may_unroll: bool = True) -> Iterator[Val]:
     """Emits a run-time loop: the body of `for i in loop(...)` is traced once. The step must be positive."""
     emit = builder()
     counter = Var(as_index(start))
@@ -332,7 +360,11 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Val]:
     emit.position_at_end(body)
     yield index
     counter.set(Val(emit.add(*(val.llvm for val in unify(index, step)), flags=("nsw",)), index.dtype))
-    emit.branch(head)
+    again = emit.branch(head)
+    if not may_unroll:  # LLVM's description of a loop starts with itself
+        description = emit.module.add_metadata([head.name, emit.module.add_metadata(["llvm.loop.unroll.disable"])])
+        description.operands = (description, description.operands[1])
+        again.set_metadata("llvm.loop", description)
     emit.position_at_end(end)
 
 

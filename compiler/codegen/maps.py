@@ -39,6 +39,7 @@ from compiler.graph.view import View, coalesce_axes
 Point = tuple[list[Val], Span]  # coordinates on the reduced outer axes, and a vector of the last axis
 Sweep = Callable[[], Iterator[tuple[Point, Val | None]]]  # each point, and which of its lanes count if not all do
 MAX_UNROLLED_SPANS = 8
+MAX_EARLY_SPANS = 2
 MAX_FLOAT32_TERMS = 256  # per lane, in sequence. Each similar term adds an error of about 1e-8 of a float32 sum
 MAX_FLOAT32_TEAM_TERMS = 64  # when GPU threads share a row. Such a sum is bound by memory, so float64 is affordable
 
@@ -162,6 +163,7 @@ class RowReduction:
     lanes: int
     ragged: bool
     team: int
+    has_few_rows: bool  # whether latency bounds a GPU, so that every input should load before the first reduction
 
     def run(self, job: Val) -> None:
         member = job % self.team
@@ -174,6 +176,14 @@ class RowReduction:
                 for span, is_valid in self._spans(member)
             )
 
+        if (
+            self.has_few_rows
+            and isinstance(self.length, int)
+            and self.length <= MAX_EARLY_SPANS * self.team * self.lanes
+        ):
+            for (inner, span), _ in sweep():
+                for operand in here.inputs:
+                    machine().pin(operand.at(inner).load(span))
         known = here.reduce(sweep, self.lanes, self._combine)
         if here.is_output_reduced:
             with when(member.equals(0)):
@@ -262,4 +272,5 @@ def map_kernel(op: Map, inputs: Sequence[View], output: View, workers: Workers) 
     ragged = length % (lanes * team) != 0
     jobs, steps = Size(math.prod(outer) * team), -(-length // (lanes * team))
     reads = operands(steps, MAX_FLOAT32_TEAM_TERMS) if team > 1 else operands(steps)
-    return RowReduction(jobs, reads, length if team > 1 else Size(length), lanes, ragged, team)
+    has_few_rows = team > 1 and not inner and jobs.number < workers.saturating_jobs
+    return RowReduction(jobs, reads, length if team > 1 else Size(length), lanes, ragged, team, has_few_rows)

@@ -7,7 +7,17 @@ from llvmlite import ir
 
 from compiler.codegen.formulas import polynomial
 from compiler.codegen.half_floats import PortableHalfConversions
-from compiler.codegen.language import Val, builder, call, lane_numbers, llvm_type, maximum, minimum, vector
+from compiler.codegen.language import (
+    MachineDefaults,
+    Val,
+    builder,
+    call,
+    lane_numbers,
+    llvm_type,
+    maximum,
+    minimum,
+    vector,
+)
 from compiler.dtypes import FLOAT32, INT32, INT64
 
 EXP2 = (
@@ -22,7 +32,7 @@ INTRINSICS = ("ceil", "copysign", "cos", "exp", "fabs", "floor", "fma", "log", "
 I32 = ir.IntType(32)
 
 
-class CpuMachine(PortableHalfConversions):
+class CpuMachine(PortableHalfConversions, MachineDefaults):
     index: np.dtype = INT64
     address_space = 0
     warp = 1

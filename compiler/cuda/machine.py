@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from compiler.codegen.half_floats import PortableHalfConversions
-from compiler.codegen.language import Val, builder, call, llvm_type, select, vector, when
+from compiler.codegen.language import MachineDefaults, Val, builder, call, llvm_type, select, unify, vector, when
+from compiler.codegen.memory import Pointer
 from compiler.cuda import ptx
-from compiler.dtypes import BFLOAT16, FLOAT32, INT32, INT64
-from compiler.gpu.machine import GpuMachine, is_subword
+from compiler.dtypes import BFLOAT16, FLOAT32, INT32, INT64, UINT8
+from compiler.gpu.machine import CHUNK, GpuMachine, is_subword
 
 
 class CudaMachine(GpuMachine):
@@ -30,6 +31,40 @@ class CudaMachine(GpuMachine):
         """With programmatic dependent launch (PDL), also lets the next kernel start, up to its own wait."""
         if self.has_dependent_launch:
             ptx.asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+
+    def start_dependents(self) -> None:
+        if self.has_dependent_launch:
+            ptx.asm("griddepcontrol.launch_dependents;")
+
+    def stream(self, source: Pointer, words: int) -> Val:
+        if 4 * words != CHUNK:
+            return super().stream(source, words)
+        text = f"ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {ptx.registers(0, 4)}, [$4];"
+        return vector(ptx.asm(text, source.address, results=[INT32] * 4))
+
+    def pin(self, loaded: Val) -> Val:
+        first, *others = loaded.split()
+        return loaded if loaded.dtype.itemsize == 1 else vector([*ptx.asm("", updates=[first]), *others])
+
+    def extreme(self, operation: str, a: Val, b: Val) -> Val:
+        if a.dtype != FLOAT32:
+            return super().extreme(operation, a, b)
+        text, lanes = f"{operation}.NaN.f32 $0, $1, $2;", zip(*(x.split() for x in unify(a, b)), strict=True)
+        return vector([ptx.asm(text, x, y, results=[FLOAT32], pure=True)[0] for x, y in lanes])
+
+    def saturate_to_bytes(self, x: Val) -> Val:
+        """Converts and packs two values in one instruction, which the assembler makes of these three."""
+        if x.lanes % 4:
+            return super().saturate_to_bytes(x)
+        text = (
+            "{ .reg .s32 low, high; cvt.rni.s32.f32 low, $1; cvt.rni.s32.f32 high, $2;"
+            " cvt.pack.sat.u8.s32.b32 $0, high, low, $3; }"
+        )
+        lanes, words = x.split(), []
+        for first in range(0, x.lanes, 4):
+            (upper,) = ptx.asm(text, *lanes[first + 2 : first + 4], 0, results=[INT32], pure=True)
+            words += ptx.asm(text, *lanes[first : first + 2], upper, results=[INT32], pure=True)
+        return vector(words).bitcast_to(UINT8)
 
     def leading_zeros(self, word: Val) -> Val:
         return ptx.asm("clz.b32 $0, $1;", word, results=[INT32], pure=True)[0]
@@ -79,6 +114,9 @@ class CudaMachine(GpuMachine):
         refined = self.math("fma", self.math("fma", -b, rough, a), reciprocal, rough)
         return select(refined.equals(refined), refined, rough)  # the step turns infinities into NaN
 
+    def reciprocal(self, x: Val) -> Val:
+        return ptx.each_lane("rcp.approx.ftz.f32 $0, $1;", x)
+
     def exp2(self, x: Val) -> Val:
         return ptx.each_lane("ex2.approx.ftz.f32 $0, $1;", x)
 
@@ -101,7 +139,9 @@ class CudaMachine(GpuMachine):
 
 
 class TuringMachine(CudaMachine):
-    """Has no conversion to bfloat16, and none of two values at once."""
+    """Has no conversion to bfloat16, none of two values at once, and no `max` that keeps a NaN."""
+
+    extreme = MachineDefaults.extreme
 
     def narrow(self, floats: Val, dtype: np.dtype) -> Val:
         narrow = PortableHalfConversions().narrow if dtype == BFLOAT16 else super().narrow

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from compiler.codegen.language import Divisor, Val, builder, llvm_type, machine, vector
+from compiler.codegen.language import Divisor, MachineDefaults, Val, builder, llvm_type, machine, vector
+from compiler.codegen.memory import Pointer
 from compiler.dtypes import HALVES, INT32
 
 GLOBAL_MEMORY, SHARED_MEMORY = 1, 3  # LLVM's address spaces, the same for NVIDIA and AMD
 CHUNK = 16  # bytes in a chunk: the widest load or store of one thread
 
 
-class GpuMachine(ABC):
+class GpuMachine(MachineDefaults, ABC):
     """The vendor-neutral part of a GPU's `Machine`. A subclass adds its vendor's instructions and arithmetic."""
 
     index: np.dtype = INT32
@@ -57,6 +58,13 @@ class GpuMachine(ABC):
 
     def mask_and_set(self, word: Val, mask: int, bits: int) -> Val:
         return word & mask | bits
+
+    def stream(self, source: Pointer, words: int) -> Val:
+        """Loads constant words that no other thread reads, so that they need not stay in a cache."""
+        return self.load(source.llvm, INT32, words, None)
+
+    def start_dependents(self) -> None:
+        """Lets the next kernel start already, up to its own wait. Otherwise it starts after this one's wait."""
 
     def size(self, argument: Val) -> Val:
         return MagicDivisor(argument)
