@@ -285,6 +285,8 @@ def _result_dtype(node: Node) -> np.dtype:
             _require(dtypes[0] in INTEGERS if isinstance(node.op, PackedGather) else computed[0] == FLOAT32, misfit)
             _require(computed[1:3] == [UINT8, FLOAT32] and {*computed[3:]} <= {UINT8, FLOAT32}, misfit)
             return FLOAT32
+        case Pool(operation="max") if dtypes == [UINT8]:
+            return UINT8
         case Pool() | Extremes():
             _require(computed == [FLOAT32], misfit)
             return FLOAT32

@@ -19,6 +19,7 @@ from compiler.passes.fuse_extremes import fuse_extremes
 from compiler.passes.fuse_maps import fuse_elementwise, fuse_reductions
 from compiler.passes.fuse_vector_products import fuse_vector_products
 from compiler.passes.join_in_place import join_in_place
+from compiler.passes.keep_quantised import keep_quantised
 from compiler.passes.map_before_joining import map_before_joining
 from compiler.passes.merge_repeats import merge_repeats
 from compiler.passes.merge_siblings import merge_siblings
@@ -51,6 +52,7 @@ PASSES = [
     Pass("fold_batch_norm", fold_batch_norm),
     Pass("round_products", round_products, required=True),
     Pass("quantise", quantise, required=True),
+    Pass("keep_quantised", keep_quantised),
     Pass("split_long_products", split_long_products, required=True),
     Pass("fuse_extremes", fuse_extremes),
     Pass("fuse_elementwise", fuse_elementwise),

@@ -18,7 +18,7 @@ from compiler.passes.multiply_bytes import product_of_bytes
 from compiler.target import Target
 
 RESCALE = Formula.trace(lambda sums, scale: sums.cast(FLOAT32) * scale, [INT32, FLOAT32])
-# How a CPU quantises a range that starts at zero, and one that has a zero point. Constant bounds cost it less.
+# How to quantise a range that starts at zero, and on a CPU one that has a zero point. Constant bounds cost less.
 FROM_ZERO = {
     dtype: Formula.trace(lambda x, inverse, to=dtype: (x * inverse).apply("rint").clamp(0, 255).cast(to), [FLOAT32] * 2)
     for dtype in (UINT8, QUANTISED_DTYPE)
@@ -40,7 +40,7 @@ def _quantise_formula(dtype: np.dtype) -> Formula:
 def _quantiser(inverse: float, lowest: int, target: Target) -> tuple[Formula, list[float]]:
     """Return the formula that quantises to the 256 levels from `lowest` on, and its parameters."""
     dtype = UINT8 if lowest == 0 and target.has_int8_matmul else QUANTISED_DTYPE
-    if target.name == "cpu" and lowest == 0:
+    if lowest == 0:
         return FROM_ZERO[dtype], [inverse]
     if target.name == "cpu" and target.has_int8_matmul:
         return WITH_ZERO_POINT, [inverse, -lowest]
@@ -70,6 +70,7 @@ def quantise(graph: Graph, target: Target) -> None:
     """
     rounded: dict[Value, QuantisedTensor] = {}
     zero_points: dict[Value, Value] = {}
+    sole_reader = graph.sole_readers()
 
     def rewrite(node: Node) -> list[Node]:
         x, weights = node.inputs
@@ -90,16 +91,27 @@ def quantise(graph: Graph, target: Target) -> None:
         quantised = _quantise_weights(weights.data, _column_axis(node))
         assert quantised.values.data is not None
         lost = _mean_product(node, node.calibration.means, weights.data - quantised.values.data * quantised.scale)
-        biased = replace(node, output=Value(node.output.shape, node.output.dtype))
-        correction = Node(Map(ADD, node.output.shape), [biased.output, Value.of(lost)], node.output, node.origins)
-        product, rescale = _integer_product(biased, rounded[x], quantised)
+        uncorrected, correction = _corrected(node, lost, sole_reader.get(node.output))
+        product, rescale = _integer_product(uncorrected, rounded[x], quantised)
         products = (
             product_of_bytes(product, rounded[x].values, zero_points[x], target) if x in zero_points else [product]
         )
         assert products
-        return [*nodes, *products, rescale, correction]
+        return [*nodes, *products, rescale, *correction]
 
     _rewrite_products(graph, rewrite)
+
+
+def _corrected(layer: Node, lost: np.ndarray, reader: Node | None) -> tuple[Node, list[Node]]:
+    """Add `lost` to the bias, if the reader adds one. Return the layer with a new output, and any node that adds it."""
+    output = Value(layer.output.shape, layer.output.dtype)
+    if reader and isinstance(reader.op, Map) and reader.op.formula == ADD:
+        biases = [value.data for value in reader.inputs if value.data is not None]
+        if biases:
+            reader.inputs = [output, Value.of(biases[0] + lost)]
+            return replace(layer, output=output), []
+    addition = Node(Map(ADD, output.shape), [output, Value.of(lost)], layer.output, layer.origins)
+    return replace(layer, output=output), [addition]
 
 
 def can_quantise(node: Node) -> bool:

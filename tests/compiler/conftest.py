@@ -80,5 +80,13 @@ def check(request, tmp_path):
 
 
 @pytest.fixture
+def gpu(arch, request, tmp_path):
+    if arch is None:
+        return Checker(tmp_path, {"target": "cuda"})
+    request.getfixturevalue("simulated" if arch.startswith("gfx") else "simulated_cuda")
+    return Checker(tmp_path, {"target": "rocm" if arch.startswith("gfx") else "cuda", "arch": arch})
+
+
+@pytest.fixture
 def cpu(tmp_path):
     return Checker(tmp_path, {"target": "cpu"})

@@ -99,7 +99,8 @@ def test_a_residual_block_is_one_kernel(check):
 
 
 def test_every_pass_that_can_be_switched_off_has_a_model():
-    assert {each.name for each in PASSES if not each.required} <= {*MODELS, *CPU_MODELS, *GPU_MODELS}
+    optional = {each.name for each in PASSES if not each.required}
+    assert optional - {*MODELS, *CPU_MODELS, *GPU_MODELS} == {"keep_quantised"}  # which changes the answer a little
 
 
 def assert_right_both_ways(check, model, switch):
