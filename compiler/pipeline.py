@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 
 import onnx_ir
 
@@ -168,8 +168,8 @@ def _build(graph: Graph, weight_plan: WeightPlan, request: Request, cache: Cache
     code = machine_code(chain(*candidates, executor), request.target, cache)
     hashes = {text: hashlib.sha256(binary).hexdigest()[:16] for text, binary in code.items()}
     layers = [
-        [_step(replace(launch, kernel=kernel), hashes[repr(kernel)], locations, after) for kernel in kernels]
-        for launch, kernels, after in zip(launches, candidates, overlap.after if overlap else repeat(()), strict=False)
+        [_step(replace(launch, kernel=kernel), hashes[repr(kernel)], locations, overlap, number) for kernel in kernels]
+        for number, (launch, kernels) in enumerate(zip(launches, candidates, strict=True))
     ]
 
     def binding(value: Value, *bounds: IndexBounds) -> Binding:
@@ -212,7 +212,7 @@ def _overlap(launches: list[Launch], is_allowed: bool) -> Overlap:
     return plan_overlap(reads, writes, REORDER_WINDOW if is_allowed else 0)
 
 
-def _step(launch: Launch, code: str, locations: dict[Buffer, Location], after: tuple[int, ...]) -> Step:
+def _step(launch: Launch, code: str, locations: dict[Buffer, Location], overlap: Overlap | None, number: int) -> Step:
     def resolve(argument: Size | Address) -> int | Location | TensorMap:
         if isinstance(argument, Size):
             return argument.number
@@ -220,6 +220,7 @@ def _step(launch: Launch, code: str, locations: dict[Buffer, Location], after: t
         location = Location(start.region, start.offset + view.offset * view.dtype.itemsize)
         return TensorMap(location, argument.tiling) if isinstance(argument, TensorMapAddress) else location
 
+    is_exclusive = getattr(launch.kernel, "is_exclusive", False)
     return Step(
         code=code,
         arguments=tuple(resolve(argument) for _, argument in arguments(launch.kernel)),
@@ -227,6 +228,6 @@ def _step(launch: Launch, code: str, locations: dict[Buffer, Location], after: t
         kind=launch.kind,
         nodes=tuple(origin.name for origin in sorted(launch.node.origins)),
         outputs=tuple(value.name for value in launch.node.output.parts or [launch.node.output] if value.name),
-        after=after,
-        is_brief=is_brief(launch.node),
+        after=overlap.after[number] if overlap else (),
+        is_brief=is_brief(launch.node, is_exclusive and overlap is not None and overlap.runs_alone(number)),
     )

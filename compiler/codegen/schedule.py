@@ -43,6 +43,7 @@ from compiler.graph.primitives import (
 from compiler.graph.view import View
 from compiler.target import Target
 
+EpilogueParts = tuple[Formula, list[View]]
 SlidingWindowArguments = tuple[Window, str, View, np.ndarray | None, Formula, list[View], Workers]
 
 
@@ -128,7 +129,10 @@ class Schedule(ABC):
                     f"no kernel computes {type(other).__name__}, which the node {min(node.origins).name} uses. "
                     "Add a case to Schedule.add, or a pass that removes it"
                 )
-        self.launches.append(Launch(kernels[0], _kind(node), node, tuple(kernels[1:])))
+        self.launch(kernels, node)
+
+    def launch(self, candidates: Sequence[Kernel], node: Node) -> None:
+        self.launches.append(Launch(candidates[0], _kind(node), node, tuple(candidates[1:])))
 
     def packed_weights(self, node: Node) -> PackedWeights:
         """Returns the weights of a PackedMatMul or a PackedGather, in panels of `packed_panel` rows."""
@@ -186,7 +190,7 @@ def view_of(value: Value) -> View:
     return value.view
 
 
-def epilogue_of(node: Node) -> tuple[Formula, list[View]]:
+def epilogue_of(node: Node) -> EpilogueParts:
     """Returns a node's epilogue formula, and its extras and output as same-shaped views with the columns last."""
     views = [view_of(value).expand(node.output.shape) for value in (*node.extras, node.output)]
     if isinstance(node.op, Conv | Pool):

@@ -107,6 +107,16 @@ def add_kernel(graph: Any, function: Any, grid: Grid, arguments: KernelArguments
     return node
 
 
+def shrink_l1(function: Any) -> None:
+    """Asks for the largest carve-out of shared memory, which leaves the smallest L1 cache."""
+    call(
+        "cuFuncSetAttribute",
+        function,
+        driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+        100,
+    )
+
+
 def add_edge(graph: Any, first: Any, second: Any, has_dependent_launch: bool) -> None:
     edge = driver.CUgraphEdgeData()
     if has_dependent_launch:

@@ -50,10 +50,17 @@ class FragmentEpilogue:
                 column = left + minimum(lane // 16 * line + first, width - 1)
                 (operand.start + minimum(column, as_index(self.columns) - 1)).prefetch()
 
-    def store(self, fragments: Sequence[Fragment], top: Val, left: Val, origin: tuple[Index, Index] = (0, 0)) -> None:
+    def store(
+        self,
+        fragments: Sequence[Fragment],
+        top: Val,
+        left: Val,
+        origin: tuple[Index, Index] = (0, 0),
+        seconds: Sequence[Fragment] = (),
+    ) -> None:
         """Applies the epilogue to a warp's 16 rows and stores them.
 
-        `origin` is where this GEMM starts in the output.
+        `origin` is where this GEMM starts in the output. `seconds` are a second product's sums, and the first extra.
         """
         lane = gpu().thread_index() % ptx.WARP
         places = [self._output_row(top + lane // 4 + 8 * half) for half in range(2)]
@@ -66,9 +73,12 @@ class FragmentEpilogue:
             safe = minimum(column, as_index(self.columns) - self.lanes) if self.ragged else column
             span = Span(safe + origin[1], self.lanes)
             for half, ((_, has_row), epilogue_row) in enumerate(zip(places, epilogues, strict=True)):
-                sums = [fragments[i // 2][2 * half + i % 2] for i in range(first, first + self.lanes)]
+                sums, *second = (
+                    vector([each[i // 2][2 * half + i % 2] for i in range(first, first + self.lanes)])
+                    for each in filter(None, (fragments, seconds))
+                )
                 exists = has_row & (column < self.columns) if self.ragged else has_row
-                pending.append((epilogue_row, span, exists, vector(sums), epilogue_row.load_extras(span)))
+                pending.append((epilogue_row, span, exists, sums, second + epilogue_row.load_extras(span)))
             is_last = first + self.lanes == 2 * len(fragments)
             while len(pending) > (0 if is_last else LOOKAHEAD // self.lanes):
                 epilogue_row, span, exists, result, extras = pending.pop(0)

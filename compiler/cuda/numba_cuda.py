@@ -7,6 +7,7 @@ if not hasattr(np, "row_stack"):  # numba-cuda 0.30 overloads it on import, and 
 
 from numba import cuda
 from numba.cuda import types
+from numba.cuda.cudadrv.nvvm import NVVM
 from numba.cuda.extending import intrinsic
 
-__all__ = ["cuda", "intrinsic", "types"]
+__all__ = ["NVVM", "cuda", "intrinsic", "types"]

@@ -44,6 +44,11 @@ def shared_memory() -> Val:
     return Val(builder().ptrtoint(shared_variable(), llvm_type(INT32)), INT32)
 
 
+def uniform(x: Val) -> Val:
+    """Returns a value that is the same in the whole warp, by a shuffle, which lets the assembler know that."""
+    return asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", x, results=[INT32])[0]
+
+
 def cp_async(to: Val, source: Pointer, is_valid: Val | None = None) -> None:
     """Starts copying 16 bytes to shared memory. Where `is_valid` is false, it reads nothing and writes zeros."""
     size = CHUNK if is_valid is None else is_valid.to(INT32) * CHUNK

@@ -17,6 +17,7 @@ from compiler.cuda.driver import (
     encode_tensor_map,
     find_device,
     has_edge_data,
+    shrink_l1,
 )
 from compiler.gpu.runtime import GraphRuntime
 from compiler.runtime.executable import Executable, Location, Step, TensorMap
@@ -68,6 +69,10 @@ class Runtime(GraphRuntime):
     ) -> None:
         super().__init__(executable, weights, DRIVER, partial(call, "cuCtxSetCurrent", _context(device)), owner)
         self._has_dependent_launch = supports_dependent_launch(target.arch) and has_edge_data()
+        # Preloaded weights delay the running kernel's loads. A small L1 cache holds fewer of them in flight.
+        if self._has_dependent_launch and any(step.grid and step.grid.preloads_weights for step in self._steps):
+            for code in {step.code for step in self._steps if step.is_brief}:
+                shrink_l1(self._functions[code])
         maps = dict.fromkeys(x for step in self._steps for x in step.arguments if isinstance(x, TensorMap))
         descriptors = b"".join(encode_tensor_map(self._resolve(x.place), x.tiling) for x in maps)
         first = self._upload(np.frombuffer(descriptors, np.uint8)) if maps else 0

@@ -9,19 +9,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from compiler.codegen.direct_convolution import DirectConvolution
 from compiler.codegen.gemm_layout import GemmBatches
 from compiler.codegen.kernel import Kernel, Size
-from compiler.codegen.schedule import view_of
+from compiler.codegen.schedule import EpilogueParts, epilogue_of, view_of
 from compiler.cuda import tiles, turing, wgmma_attention
 from compiler.cuda.attention import FlashAttention, attention_heights
 from compiler.cuda.cache_attention import tensor_core_tile
 from compiler.cuda.fragments import FragmentEpilogue
 from compiler.cuda.mma import MmaGemm
-from compiler.cuda.mma_multiplier import MmaMultiplier
+from compiler.cuda.mma_multiplier import DiagonalMultiplier, MmaMultiplier
 from compiler.cuda.ptx import WARP
 from compiler.cuda.wgmma_plan import (
     WgmmaOperands,
@@ -29,19 +30,23 @@ from compiler.cuda.wgmma_plan import (
     is_tma_readable,
     merge_groups,
     space_to_depth,
+    unpacking_candidates,
     wgmma_candidates,
 )
 from compiler.dtypes import FLOAT32, HALVES, UINT8
 from compiler.gpu.cache_attention import CacheTile
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
 from compiler.gpu.machine import CHUNK
+from compiler.gpu.product_fusion import FusedProduct
 from compiler.gpu.register_multiplier import RegisterMultiplier
-from compiler.gpu.schedule import GpuSchedule
+from compiler.gpu.schedule import Fusion, GpuSchedule
+from compiler.gpu.unpacking import PackedColumns
 from compiler.graph.graph import Node
-from compiler.graph.primitives import Conv, Window
+from compiler.graph.primitives import Conv, PackedMatMul, Window
 from compiler.graph.view import View
 from compiler.target import Target
 
+MIN_UNPACKING_ROWS = 65  # with fewer, unpacking packed weights into shared memory takes longer than the product
 MIN_TMA_PIXEL_BYTES = 32  # TMA's narrowest row; a pixel with fewer bytes takes just as long
 
 
@@ -58,6 +63,10 @@ class TargetSchedule(GpuSchedule):
     def _matrix_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
         kind = turing.TuringMultiplier if self._is_turing else MmaMultiplier
         return kind(WARP) if self._has_mma(dtype) and (dtype != FLOAT32 or self.target.tf32) else None
+
+    def _vector_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
+        kind = turing.TuringDiagonalMultiplier if self._is_turing else DiagonalMultiplier
+        return kind(WARP) if self._has_mma(dtype) else None
 
     def _has_mma(self, dtype: np.dtype) -> bool:
         return self.target.matrix_instructions and (dtype in turing.OPERAND_TYPES or not self._is_turing)
@@ -83,27 +92,51 @@ class TargetSchedule(GpuSchedule):
         return result
 
     def _matmul(self, node: Node) -> Sequence[Kernel]:
-        left, right = node.inputs
+        right = node.inputs[1]
         if right.data is not None and right.rank == 2 and (dtype := self._wgmma_type(node)) is not None:
-            return self._wgmma(
-                node, WgmmaOperands(self._tma_readable(view_of(left), dtype, True), right.data.T[:, None])
-            )
+            return self._wgmma([self._pointwise_operands(node, dtype)], epilogue_of(node))
         return super()._matmul(node)
+
+    def _fuse(self, found: FusedProduct) -> Fusion | None:
+        """Adds WGMMA, which takes a second product but no prologue."""
+        if fusion := super()._fuse(found):
+            return fusion
+        node, fused, dtype = found.last, replace(found, prologue=None), self._wgmma_type(found.last)
+        if dtype is None or (fused.second and self._wgmma_type(fused.second) != dtype):
+            return None
+        if isinstance(node.op, PackedMatMul):
+            is_worthwhile = dtype in HALVES and node.output.size >= MIN_UNPACKING_ROWS * node.output.shape[-1]
+            return Fusion(fused, partial(self._unpacking_wgmma, fused, dtype)) if is_worthwhile else None
+
+        def kernels() -> Sequence[Kernel]:
+            return self._wgmma([self._pointwise_operands(each, dtype) for each in fused.products], fused.epilogue())
+
+        return Fusion(fused, kernels) if fused.second else None
+
+    def _unpacking_wgmma(self, fused: FusedProduct, dtype: np.dtype) -> Sequence[Kernel]:
+        a = self._tma_readable(view_of(fused.last.inputs[0]), dtype, True)
+        weights = [PackedColumns.of(self.packed_weights(each), a.shape[1]) for each in fused.products]
+        results = self._results(fused.epilogue(), a.shape[0], fused.last.output.shape[-1], None)
+        return unpacking_candidates(a, weights, fused.last.output.shape[-1], results, self.target.processors)
+
+    def _pointwise_operands(self, node: Node, dtype: np.dtype) -> WgmmaOperands:
+        """Takes a MatMul of constant weights, or a convolution that `find_fused_products` accepts."""
+        if isinstance(node.op, Conv):
+            operands = self._tma_convolution(_as_given(node, node.op), dtype)
+            assert operands
+            return operands
+        left, right = node.inputs
+        assert right.data is not None
+        return WgmmaOperands(self._tma_readable(view_of(left), dtype, True), right.data.T[:, None])
 
     def _convolution(self, node: Node, op: Conv) -> Sequence[Kernel]:
         if not self._has_mma(self._operand_type(node)):
             return super()._convolution(node, op)
-        window, output_sizes = op.window, node.output.shape[2:]
-        image, weights = view_of(node.inputs[0]).move_last(1), node.inputs[1].data
-        assert weights is not None
-        by_tap = np.moveaxis(weights, 1, -1).reshape(len(weights), -1, weights.shape[1])
-        dtype = self._wgmma_type(node)
-        if dtype is not None and (
-            operands := self._tma_convolution(WgmmaOperands(image, by_tap, window, output_sizes, op.groups), dtype)
-        ):
+        given, dtype = _as_given(node, op), self._wgmma_type(node)
+        if dtype is not None and (operands := self._tma_convolution(given, dtype)):
             # A grouped layer's step reads on into the next group, and space-to-depth reads past the window.
-            has_filler = op.groups > 1 or operands.weights.shape[1:] != by_tap.shape[1:]
-            return self._wgmma(node, operands, self._direct_fallback(node, has_filler))
+            has_filler = op.groups > 1 or operands.weights.shape[1:] != given.weights.shape[1:]
+            return self._wgmma([operands], epilogue_of(node), self._direct_fallback(node, has_filler))
         return self._implicit_gemm(node, op, merged=1)
 
     def _tma_convolution(self, given: WgmmaOperands, dtype: np.dtype) -> WgmmaOperands | None:
@@ -134,8 +167,10 @@ class TargetSchedule(GpuSchedule):
         image = self.padded_copy(given.a, dtype, (*shape[:-1], *window.strides, padded_channels), (0, *window.pads, 0))
         return replace(operands, a=View(image.buffer, shape, operands.a.strides))
 
-    def _results(self, node: Node, rows: int, columns: int, direct: DirectConvolution | None) -> FragmentEpilogue:
-        epilogue, lanes = self._epilogue(node, columns)
+    def _results(
+        self, parts: EpilogueParts, rows: int, columns: int, direct: DirectConvolution | None
+    ) -> FragmentEpilogue:
+        epilogue, lanes = self._epilogue(parts, columns)
         return FragmentEpilogue(epilogue, Size(rows), Size(columns), lanes, direct=direct)
 
     def _gemm(
@@ -158,16 +193,18 @@ class TargetSchedule(GpuSchedule):
             row_tiles=Size(row_tiles),
             column_tiles=Size(column_tiles),
             tiles=Size(count * row_tiles * column_tiles),
-            results=replace(self._results(node, rows, columns, direct), ragged=columns % tile.columns != 0),
+            results=replace(
+                self._results(epilogue_of(node), rows, columns, direct), ragged=columns % tile.columns != 0
+            ),
         )
         return [kernel]
 
-    def _wgmma(self, node: Node, operands: WgmmaOperands, direct: DirectConvolution | None = None) -> Sequence[Kernel]:
-        columns = len(operands.weights)
-        results = self._results(node, node.output.size // columns, columns, direct)
-        if self.target.shares_weights:  # wider stores need the weights' columns permuted
-            results = replace(results, lanes=min(results.lanes, 2))
-        return wgmma_candidates(operands, results, self.target.processors)
+    def _wgmma(
+        self, products: Sequence[WgmmaOperands], epilogue: EpilogueParts, direct: DirectConvolution | None = None
+    ) -> Sequence[Kernel]:
+        columns = len(products[0].weights)
+        results = self._results(epilogue, epilogue[1][-1].size // columns, columns, direct)
+        return wgmma_candidates(products, results, self.target)
 
     def _attention(self, node: Node, operands: Sequence[View]) -> Sequence[Kernel]:
         if not self._has_mma(operands[0].dtype):
@@ -182,3 +219,10 @@ class TargetSchedule(GpuSchedule):
         has_tensor_cores = self._has_mma(dtype) and (dtype in HALVES or self.target.tf32)
         tile = tensor_core_tile(dtype, depth, queries, kv_heads, self.target) if has_tensor_cores else None
         return tile or super()._cache_tile(dtype, depth, queries, kv_heads)
+
+
+def _as_given(node: Node, op: Conv) -> WgmmaOperands:
+    image, weights = view_of(node.inputs[0]).move_last(1), node.inputs[1].data
+    assert weights is not None
+    by_tap = np.moveaxis(weights, 1, -1).reshape(len(weights), -1, weights.shape[1])
+    return WgmmaOperands(image, by_tap, op.window, node.output.shape[2:], op.groups)

@@ -5,12 +5,20 @@ They copy asynchronously from global to shared memory, and signal an mbarrier wh
 
 from collections.abc import Sequence
 
-from compiler.codegen.language import Val
+from compiler.codegen.language import Index, Val
 from compiler.codegen.memory import Pointer
 from compiler.cuda import ptx
 from compiler.dtypes import INT16
 
 COPY = "cp.async.bulk.tensor.{}.mbarrier::complete_tx::bytes [$0], "
+
+
+def mbarrier_init(barrier: Val, arrivals: int) -> None:
+    ptx.asm(f"mbarrier.init.shared::cta.b64 [$0], {arrivals};", barrier)
+
+
+def mbarrier_arrive(barrier: Val) -> None:
+    ptx.asm("mbarrier.arrive.shared::cta.b64 _, [$0];", barrier)
 
 
 def mbarrier_wait(barrier: Val, parity: Val) -> None:
@@ -19,9 +27,9 @@ def mbarrier_wait(barrier: Val, parity: Val) -> None:
     ptx.asm(text, barrier, parity)
 
 
-def mbarrier_expect_bytes(barrier: Val, size: int) -> None:
+def mbarrier_expect_bytes(barrier: Val, size: Index) -> None:
     """Arrives at the barrier, whose phase then completes once `size` bytes have landed."""
-    ptx.asm(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {size};", barrier)
+    ptx.asm("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", barrier, size)
 
 
 def load_tile(tensor_map: Pointer, row: Val, column: Val, to: Val, barrier: Val) -> None:

@@ -17,7 +17,7 @@ from compiler.codegen.operands import Operand
 from compiler.cuda import ptx
 from compiler.cuda.attention import WARP_QUERIES, WARPS, FlashAttention
 from compiler.cuda.mma import Copies, MmaGemm, MmaTile
-from compiler.cuda.mma_multiplier import MmaMultiplier
+from compiler.cuda.mma_multiplier import DiagonalMultiplier, MmaMultiplier
 from compiler.dtypes import FLOAT16, UINT8
 from compiler.gpu.machine import gpu
 
@@ -46,6 +46,11 @@ class TuringMma(ptx.WarpMma):
 
 @dataclass(frozen=True)
 class TuringMultiplier(TuringMma, MmaMultiplier):
+    pass
+
+
+@dataclass(frozen=True)
+class TuringDiagonalMultiplier(TuringMma, DiagonalMultiplier):
     pass
 
 

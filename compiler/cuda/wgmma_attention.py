@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from compiler.codegen.language import Index, Val
 from compiler.cuda import ptx
 from compiler.cuda.attention import FlashAttention, QueryGroup
-from compiler.cuda.wgmma import STEP_BYTES, matrix_descriptor
+from compiler.cuda.stage_ring import STEP_BYTES, matrix_descriptor
 from compiler.dtypes import FLOAT32
 from compiler.gpu.machine import CHUNK, gpu
 
@@ -63,7 +63,7 @@ class WgmmaAttention(FlashAttention):
             for i in range(len(lefts))
         ]
         apart = 16 * ROW_BYTES if sums else STEP_BYTES
-        descriptors = [matrix_descriptor(right + i * apart, ROW_BYTES) for i in range(len(lefts))]
+        descriptors = [matrix_descriptor(right, ROW_BYTES, i * apart) for i in range(len(lefts))]
         end = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
         text, words = " ".join(["wgmma.fence.sync.aligned;", *steps, end]), [word for left in lefts for word in left]
         return ptx.asm(text, *words, *descriptors, results=[FLOAT32] * (count - len(sums)), updates=sums)

@@ -12,12 +12,17 @@ from compiler.codegen.gemm_layout import block_diagonal_weights, zero_padded
 from compiler.codegen.kernel import Size, TensorMapAddress, sizes
 from compiler.cuda import tiles
 from compiler.cuda.fragments import COLUMN_GROUP, FragmentEpilogue, permuted_column
-from compiler.cuda.wgmma import SWIZZLES, Im2colGeometry, WgmmaGemm
-from compiler.dtypes import UINT8
+from compiler.cuda.stage_ring import SWIZZLES
+from compiler.cuda.tma_producer import Im2colGeometry, TmaProducer
+from compiler.cuda.unpacking_producer import ROW_BYTES, STEP_DEPTH, UnpackingProducer
+from compiler.cuda.wgmma import Producer, WgmmaGemm
+from compiler.dtypes import INT8, UINT8
 from compiler.gpu.machine import CHUNK
+from compiler.gpu.unpacking import PackedColumns
 from compiler.graph.primitives import Shape, Window
 from compiler.graph.view import View
 from compiler.runtime.executable import TmaLayout
+from compiler.target import Target
 
 MAX_MERGED_GROUPS = 32
 MAX_SHARED_TAPS = 7
@@ -81,21 +86,25 @@ def space_to_depth(given: WgmmaOperands, padded_channels: int) -> WgmmaOperands:
     return WgmmaOperands(View.dense(shape, given.a.dtype), weights, window, given.output_sizes)
 
 
-def wgmma_candidates(operands: WgmmaOperands, results: FragmentEpilogue, processors: int) -> list[WgmmaGemm]:
-    """Returns the candidate kernels, with the likely fastest first."""
-    a, window, (columns, taps, channels) = operands.a, operands.window, operands.weights.shape
-    row_bytes = _row_bytes(channels * a.dtype.itemsize, taps)
+def wgmma_candidates(products: Sequence[WgmmaOperands], results: FragmentEpilogue, target: Target) -> list[WgmmaGemm]:
+    """Returns the candidate kernels, with the likely fastest first. Of two products, each has only one tap."""
+    operands = products[0]
+    a, window, (columns, taps, _) = operands.a, operands.window, operands.weights.shape
+    row_bytes = _row_bytes(max(each.weights.shape[-1] for each in products) * a.dtype.itemsize, taps)
     per_step = row_bytes // a.dtype.itemsize
-    results = replace(results, lanes=min(results.lanes, 4)) if columns <= COLUMN_GROUP // 2 else results
-    packed = zero_padded(zero_padded(operands.weights, -1, per_step), 0, COLUMN_GROUP)
-    packed = packed[permuted_column(np.arange(len(packed)), results.lanes)].reshape(len(packed), -1)
-    b = View.of(np.ascontiguousarray(packed, np.int8 if a.dtype == UINT8 else a.dtype))
-    steps_per_tap = b.shape[1] // per_step // taps
-    is_rows_first = b.size > a.size  # the larger operand comes from memory once, and the smaller stays in the cache
+    # Wider stores need the weights' columns permuted.
+    most_lanes = 2 if target.shares_weights else 4 if columns <= COLUMN_GROUP // 2 else results.lanes
+    results = replace(results, lanes=min(results.lanes, most_lanes))
+    dtype = INT8 if a.dtype == UINT8 else a.dtype
+    padded = [_padded(each.weights, per_step, results.lanes) for each in products]
+    matrices = [View.of(np.ascontiguousarray(matrix, dtype)) for matrix in padded]
+    has_one_input = all((each.a, each.window) == (a, window) for each in products)
+    groups = [matrices] if has_one_input else [[b] for b in matrices]  # of each producer
+    depths = [group[0].shape[1] // per_step for group in groups]
 
     def gemm_shape(form: WgmmaOperands, shared: int) -> tiles.GemmShape:
-        rows = a.shape[0] * math.prod(form.output_sizes)
-        return tiles.GemmShape(rows, columns, operands.groups, steps_per_tap * taps // shared, row_bytes, shared)
+        rows, steps = a.shape[0] * math.prod(form.output_sizes), sum(depths) // shared
+        return tiles.GemmShape(rows, columns, operands.groups, steps, row_bytes, shared, len(groups[0]), len(groups))
 
     forms = {gemm_shape(operands, 1): operands}
     if window and window.strides[1] == window.dilations[1] == 1 < window.sizes[1] <= MAX_SHARED_TAPS:
@@ -104,23 +113,66 @@ def wgmma_candidates(operands: WgmmaOperands, results: FragmentEpilogue, process
         forms[gemm_shape(wider, shared)] = wider
 
     def kernel(choice: tiles.TileChoice) -> WgmmaGemm:
-        form, tile, (down, across) = forms[choice.gemm], choice.tile, choice.tiles
-        line = (Size(form.output_sizes[1]), Size(operands.output_sizes[1])) if choice.gemm.taps > 1 else None
-        return WgmmaGemm(
-            ring=choice.ring,
-            a=TensorMapAddress(a, _tiling(a, (per_step, choice.ring.rows), form)),
-            b=TensorMapAddress(b, _tiling(b, (per_step, tile.columns))),
-            im2col=_im2col_geometry(form, steps_per_tap),
-            steps=Size(choice.gemm.steps),
-            splits=Size(choice.splits) if choice.splits > 1 else 1,
-            is_rows_first=Size(is_rows_first),
-            neighbours=Size(down if is_rows_first else across),
-            tiles=Size(down * across),
-            blocks=Size(min(choice.blocks, processors * tile.blocks_per_processor)),
-            results=replace(results, ragged=columns % tile.columns != 0, line=line),
+        own, shared = [forms[choice.gemm], *products[1:]], choice.gemm.taps
+        producers = [
+            TmaProducer(
+                TensorMapAddress(form.a, _tiling(form.a, (per_step, choice.ring.rows), form)),
+                tuple(TensorMapAddress(b, _tiling(b, (per_step, choice.tile.columns // len(group)))) for b in group),
+                _im2col_geometry(form, depth // taps),
+                Size(choice.ring.stages if choice.is_stationary else np.iinfo(np.int32).max),
+            )
+            for form, group, depth in zip(own, groups, depths, strict=False)
+        ]
+        line = (Size(own[0].output_sizes[1]), Size(operands.output_sizes[1])) if shared > 1 else None
+        steps, is_rows_first = [depth // shared for depth in depths], matrices[0].size > a.size
+        return _kernel(
+            choice, producers, steps, replace(results, line=line), is_rows_first and not choice.is_stationary
         )
 
-    return [*map(kernel, tiles.rank_wgmma([*forms], processors))]
+    return [*map(kernel, tiles.rank_wgmma([*forms], target.processors))]
+
+
+def unpacking_candidates(
+    a: View, weights: Sequence[PackedColumns], columns: int, results: FragmentEpilogue, processors: int
+) -> list[WgmmaGemm]:
+    """Returns the candidate kernels for 16-bit rows and packed weights."""
+    rows, depth = a.shape
+    shape = tiles.GemmShape(rows, columns, 1, -(-depth // STEP_DEPTH), ROW_BYTES, 1, len(weights), is_packed=True)
+
+    def kernel(choice: tiles.TileChoice) -> WgmmaGemm:
+        tensor_map = TensorMapAddress(a, _tiling(a, (STEP_DEPTH, choice.tile.rows)))
+        producer = UnpackingProducer(tensor_map, tuple(weights), Size(columns), results.lanes)
+        return _kernel(choice, [producer], [shape.steps], results, columns > rows)
+
+    return [*map(kernel, tiles.rank_wgmma([shape], processors))]
+
+
+def _kernel(
+    choice: tiles.TileChoice,
+    producers: Sequence[Producer],
+    steps: Sequence[int],
+    results: FragmentEpilogue,
+    is_rows_first: bool,
+) -> WgmmaGemm:
+    """`is_rows_first` suits weights that are the larger operand: they come from memory once, and the rows from L2."""
+    gemm, tile, (down, across) = choice.gemm, choice.tile, choice.tiles
+    return WgmmaGemm(
+        ring=choice.ring,
+        producers=tuple(producers),
+        steps=sizes(steps),
+        splits=Size(choice.splits) if choice.splits > 1 else 1,
+        is_rows_first=Size(is_rows_first),
+        neighbours=Size(down if is_rows_first else across),
+        tiles=Size(down * across),
+        clusters=Size(choice.clusters),
+        results=replace(results, ragged=gemm.columns * gemm.matrices % tile.columns != 0),
+    )
+
+
+def _padded(weights: np.ndarray, per_step: int, lanes: int) -> np.ndarray:
+    """Returns the weights as [column, depth], with each tap padded to whole steps, and the columns permuted."""
+    padded = zero_padded(zero_padded(weights, -1, per_step), 0, COLUMN_GROUP)
+    return padded[permuted_column(np.arange(len(padded)), lanes)].reshape(len(padded), -1)
 
 
 def _im2col_geometry(form: WgmmaOperands, steps_per_tap: int) -> Im2colGeometry | None:

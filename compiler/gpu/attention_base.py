@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from compiler.codegen.operands import Operand, Workers
 from compiler.codegen.schedule import view_of
 from compiler.dtypes import FLOAT32
 from compiler.gpu.machine import gpu
+from compiler.gpu.serpentine import FORWARD, in_direction
 from compiler.graph.formula import Formula
 from compiler.graph.graph import Node
 from compiler.graph.primitives import Attention, Shape
@@ -48,6 +49,7 @@ class AttentionKernel(ABC):
     score_lanes: int
     query_blocks: Size
     blocks: Size
+    direction: Size = field(default=FORWARD, kw_only=True)  # through the heads
 
     most_score_lanes: ClassVar[int]
 
@@ -117,6 +119,7 @@ class AttentionKernel(ABC):
     def _block_work(self) -> tuple[Val, Val, list[Operand]]:
         """Returns this block's head, its first query, and that head's Q, K, V and output."""
         head, block = unravel(gpu().block_index(), (0, self.query_blocks))
+        head = in_direction(head, self.blocks // self.query_blocks, self.direction)
         top = (self.query_blocks - 1 - block) * self.height  # start with the last queries, which take longest if causal
         return head, top, [x.at(unravel(head, self.heads)) for x in (self.q, self.k, self.v, self.output)]
 

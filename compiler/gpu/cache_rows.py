@@ -42,7 +42,8 @@ from compiler.graph.formula import Formula
 from compiler.graph.primitives import CachedAttention
 
 MAX_DEPTH = 2048  # a query and its output stay in registers
-KEYS_IN_FLIGHT = 4  # of each team, so that their loads overlap
+KEYS_IN_FLIGHT = 8  # of each team, so that their loads overlap. Half as many if a key takes several loads
+MAX_ROW_PRODUCTS = 40_000  # for each multiprocessor. Up to here its many short warps beat the tiled kernels
 TYPICAL_STEP = 16  # the keys that a warp takes at a time, for a usual head
 
 
@@ -60,6 +61,8 @@ class RowCacheAttention:
     factor: float
     depth: int
     lanes: int
+
+    starts_dependents = True  # the next layer loads its weights meanwhile
 
     @staticmethod
     def of(
@@ -95,7 +98,8 @@ class RowCacheAttention:
         teams = gpu().warp // self._team
         *row, team, member = unravel(job, (*self.row_sizes, teams, self._team))
         sequence, _, split, token, _ = row
-        step = teams * KEYS_IN_FLIGHT
+        in_flight = KEYS_IN_FLIGHT // (1 if self.depth <= self._team * self.lanes else 2)
+        step = teams * in_flight
         first, visible = self.positions.read(sequence).split((token, token), split, self.row_sizes[2], step)
         columns = [member * self.lanes + start for start in range(0, self.depth, self._team * self.lanes)]
         query = self._load(self.q.at(row), columns)
@@ -109,7 +113,7 @@ class RowCacheAttention:
                 total.set(total.get() * ratio)
 
         for start in loop(0, visible.length, step):
-            numbers = [start + team + i * teams for i in range(KEYS_IN_FLIGHT)]
+            numbers = [start + team + i * teams for i in range(in_flight)]
             places = [[*row[:3], first + minimum(number, visible.length - 1)] for number in numbers]
             keys, values = ([self._load(x.at(place), columns) for place in places] for x in (self.k, self.v))
             scores = [

@@ -64,4 +64,4 @@ def _fuse(run: list[Launch], warp: int) -> Launch:
     output = replace(nodes[0].output, parts=[part for node in nodes for part in node.output.parts or [node.output]])
     kind = next((launch.kind for launch in run if launch.kind not in ("copy", "index check")), run[0].kind)
     node = replace(nodes[0], output=output, origins=merge_origins(*nodes))
-    return Launch(ThreadPerJob(FusedJobs(Size(end), bodies, sizes(starts)), SMALL_THREADS), kind, node)
+    return Launch(ThreadPerJob.of(FusedJobs(Size(end), bodies, sizes(starts)), SMALL_THREADS), kind, node)

@@ -1,4 +1,4 @@
-"""Multiplies floats by packed weights on any GPU, for one row (GEMV) or many (GEMM).
+"""Multiplies floats by packed weights on any GPU, for any number of rows. gemv.py is faster for one.
 
 Each block computes one tile of the output. Its warps share the tile's rows, which a step copies to shared memory. The
 weights go straight from global memory to the registers of the one lane that unpacks and multiplies them. The next
@@ -30,7 +30,7 @@ from compiler.gpu.unpacking import GROUP, PackedColumns, Run
 from compiler.gpu.warp_multiplier import Accumulators
 from compiler.runtime.executable import Grid
 
-PREFETCHED_STEPS = 2  # with one row, that is all of most layers
+PREFETCHED_STEPS = 2  # with few rows, that is all of most layers
 STORED_ROWS = 16  # rows of sums that pass through shared memory at a time
 
 

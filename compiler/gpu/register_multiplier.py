@@ -1,8 +1,8 @@
 """Multiplies operands that a warp holds in its registers, with plain multiply-adds.
 
-This is the inner step of the packed product. cuda/mma_multiplier.py and rocm/matrix_instructions.py override it with
-matrix instructions. A sum does not depend on the order of its terms, so a lane may supply any elements of the depth, as
-long as its inputs and its weights agree.
+This is the inner step of the packed product and the GEMV. cuda/mma_multiplier.py and rocm/matrix_instructions.py
+override it with matrix instructions. A sum does not depend on the order of its terms, so a lane may supply any elements
+of the depth, as long as its inputs and its weights agree.
 """
 
 from collections.abc import Sequence

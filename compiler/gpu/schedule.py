@@ -6,8 +6,9 @@ CUDA's subclass replaces the GEMM and attention kernels. ROCm's replaces only th
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,32 +23,41 @@ from compiler.codegen.gemm_layout import (
 )
 from compiler.codegen.kernel import Address, Kernel, Size
 from compiler.codegen.operands import Workers
-from compiler.codegen.schedule import JobKernel, Launch, Schedule, epilogue_of, view_of
+from compiler.codegen.schedule import EpilogueParts, JobKernel, Launch, Schedule, epilogue_of, view_of
 from compiler.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, INT8, QUANTISED_DTYPE, UINT8
 from compiler.gpu import gemm
 from compiler.gpu.attention import BLOCK_QUERIES, TiledAttention
 from compiler.gpu.cache_attention import CacheTile, portable_tile
 from compiler.gpu.cache_operands import CacheOperands
 from compiler.gpu.cache_positions import CachePositions
-from compiler.gpu.cache_rows import TYPICAL_STEP, RowCacheAttention
+from compiler.gpu.cache_rows import MAX_ROW_PRODUCTS, TYPICAL_STEP, RowCacheAttention
 from compiler.gpu.cache_write_fusion import MappedCacheWrite, find_mapped_writes
 from compiler.gpu.depthwise import depthwise_candidates, fits_strips
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
+from compiler.gpu.gemv_plan import choose_gemv_tile, gemv_kernel
 from compiler.gpu.horizontal_fusion import fuse_horizontally
 from compiler.gpu.machine import CHUNK
 from compiler.gpu.packed_plan import PackedProduct
 from compiler.gpu.padding import pad_kernel
+from compiler.gpu.product_fusion import FusedProduct, find_fused_products
 from compiler.gpu.register_multiplier import RegisterMultiplier
-from compiler.gpu.split_kv import MergeSplits, count_splits
+from compiler.gpu.serpentine import alternate_directions
+from compiler.gpu.split_kv import MergeSplits, as_cached_attention, count_splits
 from compiler.gpu.thread_per_job import MAX_THREADS, SMALL_THREADS, THREADS, ThreadPerJob
-from compiler.gpu.unpacking import GROUP, PackedColumns
+from compiler.gpu.unpacking import GROUP, DenseColumns, PackedColumns, WeightColumns
 from compiler.gpu.warp_multiplier import BLOCK_COLUMNS, WarpMultiplier
+from compiler.graph.formula import Formula
 from compiler.graph.graph import Graph, Node, Value, merge_origins
 from compiler.graph.primitives import Attention, CachedAttention, Conv, PackedMatMul, Pool, Shape
 from compiler.graph.view import View, coalesce_axes
 from compiler.target import Target
 
 MAX_PLAIN_ROWS = 4  # up to here, a packed product in float32 is as fast without matrix instructions, and more exact
+
+
+class Fusion(NamedTuple):
+    product: FusedProduct
+    kernels: Callable[[], Sequence[Kernel]]  # also schedules any copies that they need
 
 
 class GpuSchedule(Schedule):
@@ -59,21 +69,52 @@ class GpuSchedule(Schedule):
 
     def plan(self, graph: Graph) -> None:
         producers = find_mapped_writes(graph)
-        absorbed = set(producers.values())
+        fusions = {each.product.last: each for each in map(self._fuse, find_fused_products(graph)) if each}
+        absorbed = {*producers.values(), *(node for each in fusions.values() for node in each.product.absorbed)}
         for node in graph.nodes:
             if producer := producers.get(node):
                 kernel = self.parallelise(MappedCacheWrite.of(producer, node, self.workers))
                 self.launches.append(
                     Launch(kernel, "cache write", replace(node, origins=merge_origins(producer, node)))
                 )
+            elif fusion := fusions.get(node):
+                self._node = fusion.product.node
+                self.launch(fusion.kernels(), self._node)
             elif node not in absorbed:
                 self.add(node)
-        self.launches = fuse_horizontally(self.launches, self.workers.warp)
+        self.launches = alternate_directions(fuse_horizontally(self.launches, self.workers.warp))
+
+    def _fuse(self, fused: FusedProduct) -> Fusion | None:
+        """Returns as much of the product as one kernel can compute, or None to schedule its nodes one by one."""
+        node, dtype = fused.last, self._operand_type(fused.last)
+        x, is_narrow = node.inputs[0], isinstance(node.op, PackedMatMul) or node.inputs[1].dtype in HALVES
+        if isinstance(node.op, Conv) or x.size > x.shape[-1] or not is_narrow:
+            return None
+        multiplier = self._vector_multiplier(dtype) if dtype in HALVES else None
+        if not multiplier:
+            multiplier, dtype = RegisterMultiplier(self.workers.warp), FLOAT32
+        columns, depth = node.output.shape[-1], x.size + -x.size % GROUP
+        weights = [self._weight_columns(each, depth, multiplier.width) for each in fused.products]
+        if not (tile := choose_gemv_tile(weights, columns, depth, multiplier, dtype, self.target.processors)):
+            return None
+
+        def kernels() -> list[Kernel]:
+            row = fused.row() if fused.prologue else (Formula.copy(FLOAT32), [self._in_groups(view_of(x)).axes(1, 2)])
+            return [gemv_kernel(tile, row, weights, fused.epilogue())]
+
+        return Fusion(fused, kernels)
+
+    def _weight_columns(self, node: Node, depth: int, run_length: int) -> WeightColumns:
+        if isinstance(node.op, PackedMatMul):
+            return PackedColumns.of(self.packed_weights(node), depth)
+        assert node.inputs[1].data is not None
+        weights = View.of(zero_padded(node.inputs[1].data.T, -1, run_length))
+        return DenseColumns(Address(weights), Size(weights.shape[1]), run_length)
 
     def parallelise(self, body: JobKernel) -> Kernel:
         team = getattr(body, "team", 1)
         usual = SMALL_THREADS if body.jobs.number < self.workers.saturating_jobs else THREADS
-        return ThreadPerJob(body, team if team > self.workers.warp else usual)
+        return ThreadPerJob.of(body, team if team > self.workers.warp else usual)
 
     def product_kernels(self, node: Node) -> Sequence[Kernel]:
         if isinstance(node.op, CachedAttention):
@@ -81,7 +122,10 @@ class GpuSchedule(Schedule):
         if isinstance(node.op, Attention):
             dtype = self._operand_type(node)
             q, v = (self._in_chunks(view_of(node.inputs[i]), dtype) for i in (0, 2))
-            return self._attention(node, (q, self._depth_last(node.inputs[1], dtype), v))
+            operands = q, self._depth_last(node.inputs[1], dtype), v
+            if whole_cache := as_cached_attention(node, operands, self.target.processors):
+                return self.product_kernels(whole_cache)
+            return self._attention(node, operands)
         if isinstance(node.op, PackedMatMul):
             return self._packed_matmul(node)
         return self._convolution(node, node.op) if isinstance(node.op, Conv) else self._matmul(node)
@@ -105,6 +149,10 @@ class GpuSchedule(Schedule):
     def _matrix_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
         """Returns the packed product's matrix instruction for operands of this type, if the target has one."""
         return None
+
+    def _vector_multiplier(self, dtype: np.dtype) -> RegisterMultiplier | None:
+        """Returns the same for a GEMV."""
+        return self._matrix_multiplier(dtype)
 
     def _operand_type(self, node: Node) -> np.dtype:
         """Chooses the type to multiply in: 16 bits if either operand has them or the precision asks for them."""
@@ -153,7 +201,7 @@ class GpuSchedule(Schedule):
             multiplier, dtype = RegisterMultiplier(self.workers.warp), FLOAT32
         product = PackedProduct(rows, columns, depth, PackedColumns.of(self.packed_weights(node), depth))
         tiles = product.rank_tiles(multiplier, dtype, self.target.processors)
-        return product.kernels(tiles, inputs, *self._epilogue(node, columns))
+        return product.kernels(tiles, inputs, *self._epilogue(epilogue_of(node), columns))
 
     def _convolution(self, node: Node, op: Conv) -> Sequence[Kernel]:
         return self._implicit_gemm(node, op, groups_to_merge(BLOCK_COLUMNS, node.output.shape[1], op.groups))
@@ -182,10 +230,10 @@ class GpuSchedule(Schedule):
         needs_one = has_filler or node.op.real_taps
         return direct_convolution(node, view_of(node.inputs[0]).move_last(1)) if needs_one else None
 
-    def _epilogue(self, node: Node, columns: int) -> tuple[Epilogue, int]:
-        """Returns the node's epilogue and its widest vector, for GEMMs with this many columns."""
-        formula, views = epilogue_of(node)
-        lanes = math.gcd(self.workers.lanes_for(views), columns, CHUNK // node.output.dtype.itemsize)
+    def _epilogue(self, parts: EpilogueParts, columns: int) -> tuple[Epilogue, int]:
+        """Returns the epilogue and its widest vector, for GEMMs with this many columns."""
+        formula, views = parts
+        lanes = math.gcd(self.workers.lanes_for(views), columns, CHUNK // views[-1].dtype.itemsize)
         return Epilogue.of(formula, views[:-1], views[-1]), lanes
 
     def _gemm(
@@ -197,7 +245,7 @@ class GpuSchedule(Schedule):
         direct: DirectConvolution | None = None,
     ) -> Sequence[Kernel]:
         rows, columns, count = batches.rows.size, b.shape[-2], len(batches.table)
-        (epilogue, lanes), multiplier = self._epilogue(node, columns), self._multiplier(b.dtype)
+        (epilogue, lanes), multiplier = self._epilogue(epilogue_of(node), columns), self._multiplier(b.dtype)
         operands, zeros = (
             GemmOperands.of(batches, im2col, b),
             Address(View.of(np.zeros(CHUNK // b.dtype.itemsize, b.dtype))),
@@ -233,11 +281,12 @@ class GpuSchedule(Schedule):
         (batch, kv_heads, capacity, depth), positions = k.shape, CachePositions.of(node, op)
         queries, tile = q.size // (batch * kv_heads * depth), None
         may_round = k.dtype == FLOAT32 or not (node.needs_float32 or self.target.is_strict_float32)
-        if may_round and _is_in_chunks(k, k.dtype) and _is_in_chunks(v, k.dtype):
+        keys = min(capacity, op.window + q.shape[2] - 1) if op.window and op.is_causal else capacity
+        is_small = q.size * keys <= MAX_ROW_PRODUCTS * self.target.processors and q.shape[2] == 1
+        if may_round and not is_small and _is_in_chunks(k, k.dtype) and _is_in_chunks(v, k.dtype):
             tile = self._cache_tile(k.dtype, depth, queries, batch * kv_heads)
         warps, step = (-(-queries // tile.height) * tile.warps, tile.step) if tile else (queries, TYPICAL_STEP)
-        keys = min(capacity, op.window + q.shape[2] - 1) if op.window and op.is_causal else capacity
-        splits = count_splits(batch * kv_heads * warps, -(-keys // step), self.target.processors)
+        splits = count_splits(batch * kv_heads * warps, -(-keys // step), self.target.processors * (1 if tile else 2))
         operands = CacheOperands.of(self._in_chunks(q, k.dtype) if tile else q, k, v, output, splits)
         kernel: Kernel
         if tile:

@@ -6,20 +6,28 @@ its softmax's maximum and sum. A second kernel merges them in a fixed order, so 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from compiler.codegen.attention_masks import plain_scale
 from compiler.codegen.kernel import Size, sizes
 from compiler.codegen.language import Index, Val, machine, select, unravel, when
 from compiler.codegen.maps import butterfly_reduce
 from compiler.codegen.memory import Span
 from compiler.codegen.operands import Operand, Workers
+from compiler.dtypes import INT32
+from compiler.gpu.attention import BLOCK_QUERIES
 from compiler.gpu.cache_operands import CacheOperands, by_group, exponent_factor
-from compiler.graph.primitives import CachedAttention
+from compiler.graph.graph import Node, Value
+from compiler.graph.primitives import Attention, CachedAttention
 from compiler.graph.view import View
 
 MAX_SPLITS = 32  # one warp merges them
 WARPS_PER_PROCESSOR = 4  # enough loads in flight to keep the memory busy
 MERGE_STEPS = 3  # the merge's launch takes about as long as this many steps over the keys
+FEWEST_KEYS, IDLE_FACTOR = 256, 4  # plain attention is split if it would occupy at most a quarter of the GPU
 
 
 def count_splits(warps: int, steps: int, processors: int) -> int:
@@ -28,6 +36,24 @@ def count_splits(warps: int, steps: int, processors: int) -> int:
     while splits < min(steps, MAX_SPLITS) and 2 * splits * warps <= WARPS_PER_PROCESSOR * processors:
         splits *= 2
     return splits if steps - -(-steps // splits) >= MERGE_STEPS else 1
+
+
+def as_cached_attention(node: Node, operands: Sequence[View], processors: int) -> Node | None:
+    """Rewrites unmasked attention with few queries, such as a decoder's cross-attention, so that its keys are split.
+
+    The operands are Q, K and V, with the depth last.
+    """
+    assert isinstance(node.op, Attention)
+    (q, k, v), scale = operands, plain_scale(node.op.scores)
+    if not (scale and len(q.shape) == 4 and q.shape == node.output.shape and k.shape == v.shape):
+        return None
+    (batch, heads, tokens, _), keys = q.shape, k.shape[-2]
+    has_kv_heads = len(k.shape) == 4 and k.shape[0] == batch and heads % k.shape[1] == 0
+    if not has_kv_heads or keys < FEWEST_KEYS or IDLE_FACTOR * batch * heads * -(-tokens // BLOCK_QUERIES) > processors:
+        return None
+    values = [Value(view.shape, view.dtype, view=view) for view in operands]
+    positions = [Value.of(np.array([number] * batch, INT32)) for number in (0, keys)]
+    return replace(node, op=CachedAttention(scale, is_causal=False), inputs=[*values, *positions])
 
 
 def normaliser(row_sum: Val) -> Val:
@@ -48,6 +74,8 @@ class MergeSplits:
     factor: float
     lanes: int
     team: int
+
+    starts_dependents = True  # the next layer loads its weights meanwhile
 
     @staticmethod
     def of(op: CachedAttention, operands: CacheOperands, output: View, workers: Workers) -> MergeSplits:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from compiler.codegen.kernel import Stage
+from compiler.codegen.kernel import Size, Stage
 from compiler.codegen.language import when
 from compiler.codegen.schedule import JobKernel
 from compiler.gpu.machine import gpu
+from compiler.gpu.serpentine import FORWARD, in_direction
 from compiler.runtime.executable import Grid
 
 MAX_THREADS = 1024
@@ -22,12 +23,18 @@ REDUCTION_BYTES = 8 * MAX_THREADS // 32  # shared memory for one partial total f
 class ThreadPerJob:
     body: JobKernel
     threads: int
+    blocks: Size
+    direction: Size = FORWARD
 
     blocks_per_processor = 1
 
+    @staticmethod
+    def of(body: JobKernel, threads: int) -> ThreadPerJob:
+        return ThreadPerJob(body, threads, Size(-(-body.jobs.number // threads)))
+
     @property
     def grid(self) -> Grid:
-        return Grid(-(-self.body.jobs.number // self.threads), self.threads, REDUCTION_BYTES)
+        return Grid(self.blocks.number, self.threads, REDUCTION_BYTES)
 
     def program(self, stage: Stage) -> Callable[..., None]:
         run = stage(ThreadPerJob._run)
@@ -38,7 +45,9 @@ class ThreadPerJob:
         return thread_per_job
 
     def _run(self) -> None:
+        if getattr(self.body, "starts_dependents", False):
+            gpu().start_dependents()
         gpu().await_inputs()
-        job = gpu().block_index() * self.threads + gpu().thread_index()
+        job = in_direction(gpu().block_index(), self.blocks, self.direction) * self.threads + gpu().thread_index()
         with when(job.is_within(self.body.jobs)):
             self.body.run(job)

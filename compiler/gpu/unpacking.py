@@ -1,4 +1,4 @@
-"""Loads packed 4- or 8-bit weights on a GPU, and unpacks them in a thread's registers.
+"""Loads a column's weights on a GPU, and unpacks those of 4 or 8 bits in a thread's registers.
 
 The weights stay in the order of the file. A thread loads a run: 16 consecutive bytes of one output column's weights.
 Converting an integer to a float is slow, so each level is instead written into the mantissa of a power of two, which is
@@ -16,7 +16,7 @@ import numpy as np
 from compiler.codegen.half_floats import UINT16
 from compiler.codegen.kernel import Size
 from compiler.codegen.language import Index, Val, Var, constant, vector
-from compiler.codegen.memory import Span
+from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.packed_weights import PackedWeights
 from compiler.dtypes import FLOAT16, FLOAT32, INT32, UINT8
 from compiler.gpu.machine import CHUNK, gpu
@@ -90,6 +90,14 @@ class PackedColumns:
             [Var(weights.zeros.load_raw(span)) for span in spans] if weights.zeros else [],
         )
 
+    def stream(self, column: Val, run: Val) -> Run:
+        """As `load`, for weights that only this thread reads. The loads start here, however late they are used."""
+        loaded = self.load(column, run)
+        loaded.words.set(gpu().stream(self.weights.words(column, run * self.run_words), self.run_words))
+        for parameter in (*loaded.scales, *loaded.zeros):
+            parameter.set(gpu().pin(parameter.get()))
+        return loaded
+
     def _first_block(self, column: Val, run: Val) -> Val:
         return column * self.weights.blocks + run * self.run_length // self.packing.block
 
@@ -104,12 +112,18 @@ class PackedColumns:
         return vector([x for word in words for x in self._floats(word, scale.to(FLOAT32), zero)]).to(dtype)
 
     def _pairs(self, word: Val, scale: Val, zero: Val) -> list[Val]:
-        """Unpacks a word to pairs of float16, in about two instructions for each weight."""
-        bits = self.packing.bits
-        offsets, scales = (zero.to(INT32) | HALF_1024) * BOTH_HALVES, scale.bitcast_to(UINT16).to(INT32) * BOTH_HALVES
-        mask, exponents = ((1 << bits) - 1) * BOTH_HALVES, HALF_1024 * BOTH_HALVES
-        levels = [gpu().mask_and_set(word >> shift, mask, exponents) for shift in range(0, 16, bits)]
-        return [gpu().combine_pairs("mul", gpu().combine_pairs("sub", pair, offsets), scales) for pair in levels]
+        """Unpacks a word to pairs of float16, in under two instructions for each weight.
+
+        A byte's upper level needs no shift: it is written into 64, whose fifth bit is worth 1.
+        """
+        bits, scales, pairs = self.packing.bits, scale.bitcast_to(UINT16).to(INT32) * BOTH_HALVES, []
+        for start in range(0, 16, bits):
+            shift = start % 8
+            power, mask = HALF_1024 - (shift << 10), (1 << bits) - 1 << shift
+            levels = gpu().mask_and_set(word >> start - shift, mask * BOTH_HALVES, power * BOTH_HALVES)
+            offsets = (zero.to(INT32) << shift | power) * BOTH_HALVES
+            pairs.append(gpu().combine_pairs("mul", gpu().combine_pairs("sub", levels, offsets), scales))
+        return pairs
 
     def _floats(self, word: Val, scale: Val, zero: Val) -> list[Val]:
         """Unpacks a word to float32. A level needs no shift, as the power of two makes its lowest bit worth 1."""
@@ -121,3 +135,30 @@ class PackedColumns:
                 offset = zero.to(FLOAT32)
                 weights.append((level - (offset + float(power)) if is_whole else level - float(power) - offset) * scale)
         return weights
+
+
+@dataclass(frozen=True)
+class DenseColumns:
+    """16-bit weights as [column, depth], with the methods that a GEMV needs of `PackedColumns`."""
+
+    weights: Pointer
+    stride: Index
+    run_length: int
+
+    @property
+    def run_words(self) -> int:
+        return self.run_length // 2
+
+    @property
+    def order(self) -> list[int]:
+        return [*range(GROUP)]
+
+    def stream(self, column: Val, run: Val) -> Run:
+        start = self.weights + (column * self.stride + run * self.run_length)
+        return Run(Var(gpu().stream(start, self.run_words)), [], [])
+
+    def unpack(self, run: Run, first: int, count: int, dtype: np.dtype) -> Val:
+        return run.words.get().part(first // 2, count // 2).bitcast_to(self.weights.dtype).to(dtype)
+
+
+WeightColumns = PackedColumns | DenseColumns

@@ -48,7 +48,7 @@ def _fuse(graph: Graph, joint_domain: Callable[[Map, Map], Domain | None]) -> bo
             first = producers.get(value)
             if not (first and isinstance(first.op, Map) and isinstance(node.op, Map) and readers[value] == {node}):
                 continue
-            if (domain := joint_domain(first.op, node.op)) and _absorb(first, node, domain):
+            if (domain := joint_domain(first.op, node.op)) and absorb(first, node, domain):
                 merged.add(first)
                 for source in first.inputs:
                     readers[source].discard(first)
@@ -63,7 +63,7 @@ def _fuse(graph: Graph, joint_domain: Callable[[Map, Map], Domain | None]) -> bo
     return bool(merged)
 
 
-def _absorb(first: Node, second: Node, domain: Domain) -> bool:
+def absorb(first: Node, second: Node, domain: Domain) -> bool:
     """Make `second` do the work of both, unless that is too much for one kernel."""
     assert isinstance(first.op, Map) and isinstance(second.op, Map)
     inner, outer = first.op.formula, second.op.formula

@@ -1,21 +1,25 @@
 """GEMV fusion: on a GPU, turns the product of one row and constant weights into a reduction for each column.
 
 That fills the GPU, where a tiled kernel would leave most of it idle. Maps that read slices of the product, such as a
-recurrence's gates, do their own reductions, so the product needs no kernel. It assumes that `choose_precision` has run.
+recurrence's gates, do their own reductions, so the product needs no kernel. Other large products of 16-bit weights are
+left to gpu/gemv.py. It assumes that `choose_precision` has run.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
-from compiler.dtypes import FLOAT32, FLOATS
+from compiler.dtypes import FLOAT32, FLOATS, HALVES
 from compiler.graph.formula import Formula, Term
 from compiler.graph.graph import Graph, Node, Value, merge_origins
 from compiler.graph.primitives import Expand, Map, MatMul, Primitive, Reshape, Shape, Slice
+from compiler.passes.fuse_maps import absorb
 from compiler.target import Target
 
 MAX_SLICES = 4
+MIN_GEMV_WEIGHTS = 1 << 18
 
 
 def fuse_vector_products(graph: Graph, target: Target) -> None:
@@ -31,13 +35,24 @@ def fuse_vector_products(graph: Graph, target: Target) -> None:
         }
         users = {user for part in starts for user in readers[part]}
         maps = [user for user in users if user and user not in replacements and _reads_whole(user, starts)]
+        weights, has_gates = product.inputs[1], len(starts) > 2 and maps
+        if weights.dtype in HALVES and weights.size >= MIN_GEMV_WEIGHTS and not has_gates:
+            continue
         if len(starts) == len(readers[output]) <= MAX_SLICES and len(maps) == len(users):
+            _make_independent(maps)
             replacements |= {node: [] for node in (product, *readers[output]) if node}
             replacements |= {node: _with_reductions(node, product, starts) for node in maps}
         else:
             copy = Node(Map(Formula.copy(output.dtype), output.shape), [output], output, product.origins)
             replacements[product] = _with_reductions(copy, product, {output: 0})
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
+
+
+def _make_independent(maps: Sequence[Node]) -> None:
+    """Let each map recompute what it reads of another, such as an LSTM's cell. They can then share a launch."""
+    for first, second in permutations(maps, 2):
+        if first.output in second.inputs and first.output.shape == second.output.shape:
+            absorb(first, second, (second.output.shape, ()))
 
 
 def _is_vector_product(node: Node) -> bool:

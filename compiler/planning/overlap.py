@@ -11,6 +11,7 @@ from compiler.graph.view import Buffer
 
 REORDER_WINDOW = 24  # how many earlier steps a step may overtake. More would keep more buffers live at once
 BRIEF_MULTIPLY_ADDS, BRIEF_ELEMENTS = 330e6, 1e6
+OWNER_MULTIPLY_ADDS: dict[type, float] = {MatMul: 2e9, Conv: 8e9, PackedMatMul: math.inf}  # as measured on Hopper
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Overlap:
         for used, last in zip(uses, self.until, strict=True):
             held[last] += used
         return held
+
+    def runs_alone(self, step: int) -> bool:
+        """Whether no other step may run beside this one."""
+        return max(self.until[max(step - REORDER_WINDOW, 0) : step], default=-1) < step == self.until[step]
 
 
 def plan_overlap(reads: Sequence[Sequence[Buffer]], writes: Sequence[Sequence[Buffer]], window: int) -> Overlap:
@@ -54,17 +59,23 @@ def plan_overlap(reads: Sequence[Sequence[Buffer]], writes: Sequence[Sequence[Bu
     return overlap
 
 
-def is_brief(node: Node) -> bool:
-    """Estimate whether a GPU takes only a few microseconds for this node."""
+def is_brief(node: Node, owns_the_gpu: bool) -> bool:
+    """Estimate whether this node's kernel is short enough to gain from starting early.
+
+    It owns the GPU if no two of its blocks fit on one multiprocessor, and no other branch runs beside it. Its blocks
+    then neither crowd nor keep others waiting, so it may be longer.
+    """
     if isinstance(node.op, CacheWrite):
         return node.inputs[1].size <= BRIEF_ELEMENTS
     depth = node.inputs[0].shape[-1] if isinstance(node.op, MatMul | PackedMatMul) else 1
     if isinstance(node.op, Conv):
         depth = math.prod(node.inputs[1].shape[1:])
     elif isinstance(node.op, Attention):
-        depth = 2 * node.inputs[1].shape[-1]
+        depth = 4 * node.inputs[1].shape[-1]  # two products, and a softmax that takes as long
     elif isinstance(node.op, CachedAttention):
         depth = 2 * node.inputs[1].shape[-2]
+    if owns_the_gpu:
+        return node.output.size * depth <= OWNER_MULTIPLY_ADDS.get(type(node.op), 0)
     return (
         node.output.size * depth <= BRIEF_MULTIPLY_ADDS and max(node.output.size, node.inputs[0].size) <= BRIEF_ELEMENTS
     )

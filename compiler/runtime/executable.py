@@ -52,6 +52,7 @@ class Grid:
     threads: int
     shared_bytes: int = 0
     cluster: int = 1  # the blocks in a thread block cluster
+    preloads_weights: bool = False  # whether it loads them while earlier kernels still run
 
 
 @dataclass(frozen=True)

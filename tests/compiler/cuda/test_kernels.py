@@ -1,5 +1,6 @@
 """Checks the CUDA back end. Most tests only compile; those marked `gpu` run every tile size."""
 
+import random
 import re
 from functools import partial
 
@@ -13,6 +14,7 @@ from compiler.cuda import build, tiles
 from compiler.cuda.fragments import permuted_column
 from compiler.runtime.executable import Location
 from runners.host.machine import Target
+from tests.compiler.gpu.targets import slow
 from tests.compiler.models import LIMITS, Checker, arrays, assert_close, attention, kinds, write_model
 from tests.compiler.tiled_models import grouped_heads
 from tests.support.nvidia_machine import SHARED_BYTES
@@ -164,9 +166,38 @@ LARGE_BLOCK = (
 
 def force_tile(tile, splits=1):
     """Replaces the ranking with one choice. A line's taps share a stage if the tile has room for that."""
-    return lambda forms, _: [
-        [c for c in (tiles.TileChoice(work, tile, splits) for work in forms) if c.ring.stages > 2][-1]
+    return lambda forms, processors: [
+        [c for c in (tiles.TileChoice(work, tile, processors, splits) for work in forms) if c.ring.stages > 2][-1]
     ]
+
+
+def test_every_shape_has_candidates_that_the_kernel_supports():
+    rng = random.Random(0)
+    for _ in range(400):
+        rows, columns, steps = (rng.randint(1, 2 ** rng.randint(1, most)) for most in (17, 14, 8))
+        matrices, products, is_packed = rng.choice([(1, 1, 0), (2, 1, 0), (1, 2, 0), (1, 1, 1), (2, 1, 1)])
+        shape = tiles.GemmShape(rows, columns, 1, steps, 128, 1, matrices, products, is_packed)
+        choices = tiles.rank_wgmma([shape], rng.choice([16, 114, 132]))
+        assert choices, shape
+        for choice in choices:
+            assert choice.splits == 1 or matrices == products == 1, choice
+            assert choice.ring.shared_bytes <= 227 << 10 and choice.ring.stages >= 3, choice
+            if choice.is_stationary:
+                assert choice.ring.stages % steps == choice.clusters % choice.tiles[1] == 0, choice
+
+
+@pytest.mark.parametrize("tile", [tiles.WGMMA_TILES[1], *map(slow, tiles.WGMMA_TILES[2:])], ids=str)
+def test_a_kernel_that_moves_registers_starts_with_all_that_it_hands_out(compile_for, monkeypatch, tile):
+    """With fewer, its consumers would wait for ever."""
+    monkeypatch.setattr(tiles, "rank_wgmma", force_tile(tile))
+    program, ptx, report = compile_for("y = MatMul(x, w)", {"x": (256, 64)}, {"w": (64, 64)}, arch="sm_90a")
+    assert "ignored" not in report and "serialized" not in report
+    moved = {kind: int(count) for kind, count in re.findall(r"setmaxnreg\.(\w+)\S+ (\d+)", ptx)}
+    assert moved or tile.sums_per_thread <= 128
+    if moved:
+        threads, (used,) = program._executable.steps[0].grid.threads, re.findall(r"Used (\d+) registers", report)
+        handed_out = moved["inc"] * tile.consumer_threads + moved["dec"] * (threads - tile.consumer_threads)
+        assert handed_out <= int(used) * threads
 
 
 @pytest.mark.gpu

@@ -14,11 +14,12 @@ import compiler
 from compiler.cuda import build, ptx
 from compiler.cuda.wgmma_attention import WgmmaAttention
 from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32
-from compiler.gpu.machine import gpu
+from compiler.gpu import cache_rows, machine, schedule
 from compiler.graph.evaluate import evaluate
 from compiler.graph.graph import Graph, Node, Origin, Value
 from compiler.graph.primitives import CachedAttention
-from tests.compiler.models import LIMITS, assert_close, write_model
+from tests.compiler.gpu.targets import CARD, slow
+from tests.compiler.models import LIMITS, assert_close, attention, write_model
 from tests.support.code_objects import checked
 from tests.support.nvidia_machine import SHARED_BYTES
 
@@ -74,6 +75,11 @@ CASES = {
     "not causal": Case(tokens=3, is_causal=False, window=150, scale=-0.3),
     "one value": Case(tokens=2, depth=1, capacity=30),
 }
+
+
+@pytest.fixture(autouse=True)
+def tiled_even_if_small(monkeypatch):
+    monkeypatch.setattr(schedule, "MAX_ROW_PRODUCTS", 0)
 
 
 @pytest.fixture
@@ -145,6 +151,22 @@ def test_every_head_size(simulate, depth, arch, precision):
     simulate(Case(tokens=12, depth=depth, capacity=66, scale=depth**-0.5), arch, precision)
 
 
+@pytest.mark.parametrize("arch", ["sm_80", slow("gfx942"), CARD])
+def test_a_small_decode_step_gives_each_query_its_own_warps(gpu, check_case, monkeypatch):
+    monkeypatch.setattr(schedule, "MAX_ROW_PRODUCTS", cache_rows.MAX_ROW_PRODUCTS)
+    first, _ = check_case(Case(depth=64, capacity=310, group=2), "fp16", **gpu.settings)._executable.steps
+    assert first.grid.shared_bytes < 1024
+
+
+@pytest.mark.parametrize("arch", [slow("sm_80"), slow("gfx942"), CARD])
+@pytest.mark.parametrize("queries", [1, 20])
+def test_cross_attention_splits_its_keys_too(gpu, queries):
+    body, inputs, constants = attention(queries=queries, keys=300, mask="none")
+    del inputs["mask"]
+    program = gpu(body.replace("Add(scaled, mask)", "Identity(scaled)"), inputs, constants, precision="fp16")
+    assert [step.kind for step in program._executable.steps].count("attention") == 2
+
+
 @pytest.mark.slow
 def test_without_tf32_it_keeps_float32s_digits(simulate):
     simulate(CASES["prefill"], "sm_80", "fp32", options={"tf32": False})
@@ -152,7 +174,7 @@ def test_without_tf32_it_keeps_float32s_digits(simulate):
 
 def multiply_by_mma(self, lefts, right, sums):
     """Stands in for the WGMMA statement, and reads the same swizzled rows."""
-    lane, zero = gpu().thread_index() % ptx.WARP, ptx.shared_memory().to(FLOAT32)
+    lane, zero = machine.gpu().thread_index() % ptx.WARP, ptx.shared_memory().to(FLOAT32)
     results = sums[:] or [zero] * (self._step // 2)
     for i, left in enumerate(lefts):
         for j in range(0, len(results) // 4, 2):

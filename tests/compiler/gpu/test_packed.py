@@ -9,26 +9,15 @@ import pytest
 import compiler
 from compiler.cuda import build
 from compiler.gpu import packed_plan
-from tests.compiler.models import LIMITS, Checker, arrays, assert_close, kinds, write_model
+from tests.compiler.gpu.targets import CARD, slow
+from tests.compiler.models import LIMITS, arrays, assert_close, kinds, write_model
 from tests.compiler.packed_models import n_bits
 from tests.support.code_objects import checked
 
 PRODUCT = "packed matrix product"
-CARD = pytest.param(None, id="card", marks=pytest.mark.gpu)
+WEIGHT_LOADS = {"ld.global.nc.L1::no_allocate.L2::128B.v4.b32", "ld.global.nc.b16"}  # the levels, and their scales
 # The products of a 1B model: (depth, columns).
 LAYERS = [(2048, 3072), (2048, 2048), (2048, 16384), (8192, 2048)]
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-@pytest.fixture
-def gpu(arch, request, tmp_path):
-    if arch is None:
-        return Checker(tmp_path, {"target": "cuda"})
-    request.getfixturevalue("simulated" if arch.startswith("gfx") else "simulated_cuda")
-    return Checker(tmp_path, {"target": "rocm" if arch.startswith("gfx") else "cuda", "arch": arch})
 
 
 def layer(rows, depth, columns, dtype=np.float32, **formats):
@@ -74,11 +63,12 @@ def test_each_format_in_float16(gpu, bits, block, depth, zeros):
 
 
 @pytest.mark.parametrize("arch", [slow("sm_80"), slow("gfx942"), CARD])
-@pytest.mark.parametrize("rows", [1, 32, 512])
+@pytest.mark.parametrize("rows", [2, 32, 512])
 @pytest.mark.parametrize(("depth", "columns"), LAYERS)
 def test_each_candidate_of_a_language_model(gpu, arch, monkeypatch, tmp_path, rows, depth, columns):
     """The simulator takes the layer's tiles through a small product, of two tiles and two steps that are all ragged."""
     monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path))
+    monkeypatch.setattr("compiler.cuda.schedule.MIN_UNPACKING_ROWS", 1024)
     rank = packed_plan.PackedProduct.rank_tiles
     for place in range(packed_plan.MAX_CANDIDATES if arch is None else 2):
 
@@ -86,7 +76,7 @@ def test_each_candidate_of_a_language_model(gpu, arch, monkeypatch, tmp_path, ro
             return [rank(packed_plan.PackedProduct(rows, columns, depth, product.weights), *arguments)[place]]
 
         monkeypatch.setattr(packed_plan.PackedProduct, "rank_tiles", one_tile)
-        small = (min(rows + 1, 70), {1: 4128, 32: 1056, 512: 288}[rows] + place * 32, 264)
+        small = (min(rows + 1, 70), {2: 4128, 32: 1056, 512: 288}[rows] + place * 32, 264)
         model = layer(*(small if arch else (rows, depth, columns + place * 8)), np.float16)
         gpu(*model, precision="fp16")
 
@@ -112,7 +102,7 @@ def test_strided_inputs_and_outputs(gpu):
 
 
 @pytest.mark.parametrize(
-    ("arch", "rows"), [("sm_90a", 1), ("sm_80", 512), slow("sm_90a", 32), slow("sm_90a", 512), slow("sm_120", 1)]
+    ("arch", "rows"), [("sm_90a", 1), ("sm_80", 512), slow("sm_90a", 32), slow("sm_120", 1), slow("sm_120", 512)]
 )
 def test_cuda_uses_wide_loads_and_tensor_cores_and_does_not_spill(tmp_path, monkeypatch, arch, rows):
     monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path))
@@ -122,11 +112,13 @@ def test_cuda_uses_wide_loads_and_tensor_cores_and_does_not_spill(tmp_path, monk
     [(ptx, (_, report))] = built
     assert "m16n8k16.row.col.f32.f16" in ptx
     assert re.findall(r"(\d+) bytes spill stores", report) == ["0"]
-    assert "ld.global.nc.v4" in ptx
+    assert re.search(r"ld\.global\.nc\S*\.v4", ptx)
     if arch != "sm_80":
         early, _, _ = ptx.partition("griddepcontrol.wait")
         assert "prefetch.global.L2" in early
-        assert "ld.global" not in early
+        assert set(re.findall(r"ld\.global\S*", early.replace(".u16", ".b16"))) == (
+            WEIGHT_LOADS if rows == 1 else set()
+        )
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,10 @@ def with_gpu_passes(request, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("operator", "gates", "kernels"), [("LSTM<", 4, 5), ("GRU<linear_before_reset=1,", 3, 3)])
 def test_a_recurrences_gates_do_their_own_products(with_gpu_passes, operator, gates, kernels):
-    constants = {"w": (1, gates * 20, 8), "r": (1, gates * 20, 20), "b": (1, gates * 40)}
-    body = f"y = {operator} hidden_size=20>(x, w, r, b, , h)"
-    program = with_gpu_passes(body, {"x": (3, 1, 8), "h": (1, 1, 20)}, constants, limit=1e-3)
+    constants = {"w": (1, gates * 80, 8), "r": (1, gates * 80, 80), "b": (1, gates * 160)}
+    body = f"y = {operator} hidden_size=80>(x, w, r, b, , h)"
+    program = with_gpu_passes(body, {"x": (3, 1, 8), "h": (1, 1, 80)}, constants, limit=1e-3)
+    kernels = 3 if with_gpu_passes.settings["target"] == "cuda" else kernels  # an LSTM's two share a launch
     assert [step.kind for step in program._executable.steps] == ["matrix product", *["reduction"] * kernels]
 
 
