@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,8 +25,14 @@ def configure(lock: GpuLock, compile_threads: int) -> None:
     torch._inductor.config.freezing = True  # weights are constants, so BatchNorm folds
     torch._inductor.config.compile_threads = compile_threads
     torch.cuda.set_per_process_memory_fraction(MEMORY_SHARE)
-    benchmarker.benchmark_gpu = lock.held()(benchmarker.benchmark_gpu)  # inductor times padded products as it compiles
+    benchmarker.benchmark_gpu = partial(_time_candidate, lock.held()(benchmarker.benchmark_gpu))
     warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+
+
+def _time_candidate(measure: Callable[..., float], candidate: Callable[[], object], **options: Any) -> float:
+    """A first call may compile and load the kernel, so it is made before the lock is taken."""
+    candidate()
+    return measure(candidate, **options)
 
 
 def autotuned(model: nn.Module, inputs: Sequence[Tensor]) -> Forward:
