@@ -115,7 +115,7 @@ def kernel_families(target: Target) -> list[KernelFamily]:
         replace(_CONVOLUTION, name="convolution of bytes", nodes="r = Relu(x) y = Conv(r, w, b)", precision="int8"),
         replace(_LARGE, precision="fp16"),
         *(replace(each, name=f"portable {each.name}", precision="fp16", options=portable) for each in _PRODUCTS),
-        _kv_cache("one token", 1, 64, "fp16"),
+        _kv_cache("two tokens", 2, 64, "fp16"),
         _kv_cache("prompt", 270, 64, "fp16"),
         replace(_kv_cache("odd heads", 1, 40, "fp32"), options=portable),
         _packed_product("one token", 1),
