@@ -26,10 +26,14 @@ Column = TypeVar("Column", Val, np.ndarray)
 Fragment = Sequence[Val]  # a thread's four sums of a 16 x 8 block
 
 
-def permuted_column(position: Column, lanes: int) -> Column:
-    """Returns the output column that the tensor cores compute at this position."""
-    thread, own = position // 2 % 4, position // 8 * 2 + position % 2
+def permuted_column(position: Column, lanes: int, adjacent: int = 2) -> Column:
+    """Returns the output column at this position of a fragment, in which a thread has this many adjacent elements."""
+    thread, own = position // adjacent % 4, position // (4 * adjacent) * adjacent + position % adjacent
     return (own // lanes * 4 + thread) * lanes + own % lanes
+
+
+def as_fragments(sums: list[Val]) -> list[list[Val]]:
+    return [sums[i : i + 4] for i in range(0, len(sums), 4)]
 
 
 def _own_rows(top: Val) -> list[Val]:
@@ -47,6 +51,8 @@ class FragmentEpilogue:
     direct: DirectConvolution | None = None  # the fallback, if the compiler inserted zeros into the weights
     statistics: tuple[RowStatistics, ...] = ()  # they give the formula's last inputs
     row_sums: RowSums | None = None
+    handover: Epilogue | None = None  # makes the next product's input from the results, in a back-to-back GEMM
+    is_stored: bool = True  # not if only that product reads the results
 
     @property
     def has_many_column_operands(self) -> bool:
@@ -75,17 +81,20 @@ class FragmentEpilogue:
         origin: tuple[Index, Index] = (0, 0),
         seconds: Sequence[Fragment] = (),
         statistics: Sequence[Sequence[Val]] = ((), ()),
-    ) -> None:
-        """Applies the epilogue to a warp's 16 rows and stores them.
+    ) -> list[list[Val]]:
+        """Applies the epilogue to a warp's 16 rows and stores them. Returns the vectors that each row hands over.
 
         `origin` is where this GEMM starts in the output. `seconds` are a second product's sums, and the first extra.
         """
         column = left + gpu().thread_index() % 4 * self.lanes
         room, places = as_index(self.columns) - column, [*map(self._output_row, _own_rows(top))]
-        epilogues = [self.epilogue.row(row + origin[0]).from_column(column + origin[1]) for row, _ in places]
+        epilogues, handovers = (
+            [each.row(row + origin[0]).from_column(column + origin[1]) for row, _ in places if each]
+            for each in (self.epilogue, self.handover)
+        )
         # A non-finite input reaches every column of its row, so testing one column is enough.
         are_finite = [is_finite(fragments[0][2 * half]) for half in range(2)] if self.direct else []
-        pending, row_sums = [], [list[Val](), list[Val]()]
+        pending, row_sums, handed = [], [list[Val](), list[Val]()], [list[Val](), list[Val]()]
         for first in range(0, 2 * len(fragments), self.lanes):
             span = Span(minimum(room - self.lanes, 4 * first) if self.ragged else 4 * first, self.lanes)
             for half, (_, has_row) in enumerate(places):
@@ -100,7 +109,11 @@ class FragmentEpilogue:
             while len(pending) > (0 if is_last else LOOKAHEAD // self.lanes):
                 half, span, exists, sums, extras = pending.pop(0)
                 output, result = epilogues[half].output, epilogues[half].apply(sums, extras)
-                ptx.store_if(exists, output.start + as_index(span.start) * output.step, result)
+                if self.is_stored:
+                    ptx.store_if(exists, output.start + as_index(span.start) * output.step, result)
+                if handovers:
+                    then = handovers[half]
+                    handed[half].append(then.apply(result, then.load_extras(span)).to(then.output.start.dtype))
                 if self.row_sums:
                     own = self.row_sums.of(result)
                     row_sums[half].append(select(exists, own, 0) if self.ragged else own)
@@ -112,6 +125,7 @@ class FragmentEpilogue:
         if are_finite:
             with when(~(are_finite[0] & are_finite[1])):
                 self._store_directly(are_finite, 2 * len(fragments), top, left, origin)
+        return handed
 
     def _store_directly(
         self, are_finite: Sequence[Val], count: int, top: Val, left: Val, origin: tuple[Index, Index]

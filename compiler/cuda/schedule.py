@@ -19,6 +19,7 @@ from compiler.codegen.kernel import Kernel, Size
 from compiler.codegen.schedule import EpilogueParts, epilogue_of, view_of
 from compiler.cuda import tiles, turing, wgmma_attention
 from compiler.cuda.attention import FlashAttention, attention_heights
+from compiler.cuda.back_to_back_fusion import add_followers, handover_of
 from compiler.cuda.cache_attention import tensor_core_tile
 from compiler.cuda.fragments import FragmentEpilogue
 from compiler.cuda.mma import MmaGemm
@@ -27,6 +28,7 @@ from compiler.cuda.ptx import WARP
 from compiler.cuda.statistics_fusion import StatisticsFusion
 from compiler.cuda.wgmma_plan import (
     WgmmaOperands,
+    back_to_back_candidates,
     fits_tma_im2col,
     is_tma_readable,
     merge_groups,
@@ -115,8 +117,14 @@ class TargetSchedule(GpuSchedule):
             return self._wgmma([self._pointwise_operands(node, dtype)], epilogue_of(node))
         return super()._matmul(node)
 
+    def _products(self, graph: Graph) -> list[FusedProduct]:
+        found = super()._products(graph)
+        return found if self.target.shares_weights else add_followers(graph, found, self._wgmma_type, self.target)
+
     def _fuse(self, found: FusedProduct) -> Fusion | None:
-        """Adds WGMMA, which takes a second product but no prologue."""
+        """Adds WGMMA, which takes a second product and followers, but no prologue."""
+        if found.followers:
+            return Fusion(found, partial(self._back_to_back, found))
         if fusion := super()._fuse(found):
             return fusion
         node, fused, dtype = found.last, replace(found, prologue=None), self._wgmma_type(found.last)
@@ -130,6 +138,19 @@ class TargetSchedule(GpuSchedule):
             return self._wgmma([self._pointwise_operands(each, dtype) for each in fused.products], fused.epilogue())
 
         return Fusion(fused, kernels) if fused.second else None
+
+    def _back_to_back(self, fused: FusedProduct) -> Sequence[Kernel]:
+        dtype, follower = self._wgmma_type(fused.last), fused.followers[-1]
+        weights, results, parts = follower.inputs[1].data, self._results(fused.epilogue()), handover_of(fused)
+        assert dtype is not None and weights is not None
+        handover, lanes = self._epilogue(parts, parts[1][-1].shape[-1])
+        return back_to_back_candidates(
+            [self._pointwise_operands(each, dtype) for each in fused.products],
+            replace(results, lanes=min(results.lanes, lanes), handover=handover, is_stored=fused.is_stored),
+            weights.reshape(weights.shape[:2]) if isinstance(follower.op, Conv) else weights.T,
+            self._results(epilogue_of(follower)),
+            self.target.processors,
+        )
 
     def _unpacking_wgmma(self, fused: FusedProduct, dtype: np.dtype) -> Sequence[Kernel]:
         a = self._tma_readable(view_of(fused.last.inputs[0]), dtype, True)

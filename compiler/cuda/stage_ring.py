@@ -9,18 +9,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
-from compiler.codegen.language import Val, Var, constant, select, vector
+from compiler.codegen.language import Val, Var, select
 from compiler.cuda import ptx, split_k
-from compiler.dtypes import INT32, INT64
+from compiler.dtypes import INT32
 
 WARPGROUP = 4 * ptx.WARP
-WGMMA_ROWS, STEP_BYTES = 64, 32  # the height and the depth of one WGMMA instruction
+WGMMA_ROWS = 64  # the height of one WGMMA instruction
 SHARED_BYTES = 228 * 1024  # shared memory of a multiprocessor; each block also reserves 1 KiB of it
 BARRIER_BYTES = 256  # room for the mbarriers of all stages, and for split-K's
 MAX_STAGES = 12
-SWIZZLES = {128: 1, 64: 2, 32: 3}  # a matrix descriptor's code for each width of a row
 
 
 @dataclass(frozen=True)
@@ -117,10 +114,3 @@ class RingCursor:
         self._number.set(number + select(wraps, step - self._ring.stages, step))
         self._parity.set(parity ^ wraps.to(INT32))
         return self._ring.slot(number, parity)
-
-
-def matrix_descriptor(address: Val, row_bytes: int, offset: int) -> Val:
-    """Encodes the WGMMA descriptor of a shared-memory matrix with TMA's swizzle. Its fields count 16 bytes."""
-    upper = np.uint32(SWIZZLES[row_bytes] << 30 | 8 * row_bytes // 16).view(INT32)
-    lower = (address >> 4 & 0x3FFF) + (1 << 16 | offset >> 4)
-    return vector([lower, constant(int(upper), INT32)]).bitcast_to(INT64)

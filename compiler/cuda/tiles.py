@@ -11,8 +11,9 @@ from compiler.cuda import turing
 from compiler.cuda.fragments import COLUMN_GROUP
 from compiler.cuda.mma import MmaTile
 from compiler.cuda.split_k import MAX_CLUSTER_BLOCKS
-from compiler.cuda.stage_ring import STEP_BYTES, StageRing, WgmmaTile
+from compiler.cuda.stage_ring import StageRing, WgmmaTile
 from compiler.cuda.unpacking_producer import COLUMNS_AT_ONCE
+from compiler.cuda.wgmma_instruction import STEP_BYTES
 from compiler.gpu.gemm import largest_filled
 from compiler.target import Target
 
@@ -57,6 +58,16 @@ TWO_PRODUCT_TILES = [
     WgmmaTile(128, 64, 2),
     WgmmaTile(64, 64, 3),
 ]
+BACK_TO_BACK_TILES = {  # each with the most sums that a thread has registers for
+    WgmmaTile(128, 128, 1): 192,
+    WgmmaTile(192, 128, 1): 128,
+    WgmmaTile(256, 64, 1): 64,
+    WgmmaTile(192, 64, 1): 128,
+    WgmmaTile(128, 64, 1): 192,
+    WgmmaTile(128, 256, 1): 192,
+    WgmmaTile(64, 128, 2): 128,
+    WgmmaTile(64, 64, 3): 96,
+}
 MMA_TILES = [MmaTile(128, 128, 64, 32, 3), MmaTile(128, 64, 64, 32, 3), MmaTile(64, 64, 32, 32, 3)]
 MAX_CANDIDATES = 8
 MIN_STAGES = 3
@@ -77,6 +88,7 @@ class GemmShape:
     matrices: int = 1  # multiplied side by side. Each has `columns`
     products: int = 1  # computed one after the other. `steps` counts them all
     is_packed: bool = False
+    next_columns: int = 0  # of the next product, in a back-to-back GEMM
 
 
 @dataclass(frozen=True)
@@ -92,7 +104,7 @@ class TileChoice:
 
     @property
     def blocks(self) -> int:
-        return math.prod(self.tiles) * self.splits
+        return self.tiles[0] if self.gemm.next_columns else math.prod(self.tiles) * self.splits
 
     @property
     def _resident(self) -> int:
@@ -106,7 +118,7 @@ class TileChoice:
     def is_stationary(self) -> bool:
         """Whether each block keeps its weights in the ring. The blocks must then be a multiple of the tiles across."""
         resident, stages = self._resident - self._resident % self.tiles[1], self._largest_ring.stages
-        if self.gemm.is_packed or self.blocks <= self._resident or not resident:
+        if self.gemm.is_packed or self.gemm.next_columns or self.blocks <= self._resident or not resident:
             return False
         is_as_even = -(-self.blocks // resident) <= UNEVEN_ALLOWANCE * -(-self.blocks // self._resident)
         return is_as_even and stages - stages % self.gemm.steps >= MIN_STAGES
@@ -150,7 +162,8 @@ class TileChoice:
         loads = (tile.rows * max(gemm.row_bytes, 96) + weights) / 40
         area = tile.rows * tile.columns
         tail = area / (16 * tile.blocks_per_processor * tile.teams) + (self.splits > 1) * (800 + area / 8)
-        return -(-self.blocks // self.processors) * (-(-gemm.steps // self.splits) * max(products, loads) + tail)
+        turns = -(-self.blocks // self.processors) * (self.tiles[1] if gemm.next_columns else 1)
+        return turns * (-(-gemm.steps // self.splits) * max(products, loads) + tail)
 
 
 def rank_wgmma(forms: Sequence[GemmShape], processors: int) -> list[TileChoice]:
@@ -165,6 +178,12 @@ def rank_wgmma(forms: Sequence[GemmShape], processors: int) -> list[TileChoice]:
 
 def _tiles_for(gemm: GemmShape) -> tuple[list[WgmmaTile], list[WgmmaTile]]:
     """Returns the tiles to try without split-K, and those to try with it."""
+    if gemm.next_columns:
+        return [
+            tile
+            for tile, most in BACK_TO_BACK_TILES.items()
+            if gemm.columns % tile.columns == 0 and tile.columns * gemm.products + gemm.next_columns <= 2 * most
+        ], []
     if gemm.products > 1:
         return TWO_PRODUCT_TILES, []
     whole = UNPACKING_TILES if gemm.is_packed else WGMMA_TILES

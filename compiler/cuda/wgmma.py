@@ -23,19 +23,10 @@ import numpy as np
 from compiler.codegen.kernel import Size, Stage
 from compiler.codegen.language import Index, Val, Var, as_index, loop, select, unravel, when
 from compiler.cuda import ptx, split_k, tma
-from compiler.cuda.fragments import FragmentEpilogue
-from compiler.cuda.stage_ring import (
-    SHARED_BYTES,
-    STEP_BYTES,
-    WARPGROUP,
-    WGMMA_ROWS,
-    RingCursor,
-    Slot,
-    StageRing,
-    WgmmaTile,
-    matrix_descriptor,
-)
-from compiler.dtypes import FLOAT32, INT32, UINT8
+from compiler.cuda.fragments import FragmentEpilogue, as_fragments
+from compiler.cuda.stage_ring import SHARED_BYTES, WARPGROUP, WGMMA_ROWS, RingCursor, Slot, StageRing, WgmmaTile
+from compiler.cuda.wgmma_instruction import STEP_BYTES, matrix_descriptor, wgmma_text
+from compiler.dtypes import accumulator_dtype
 from compiler.gpu.machine import gpu
 from compiler.gpu.packed_plan import REGISTER_FILE
 from compiler.gpu.serpentine import FORWARD, in_direction
@@ -82,7 +73,7 @@ class Producer(Protocol):
 class WgmmaGemm:
     ring: StageRing
     producers: tuple[Producer, ...]  # one for each product
-    steps: tuple[Size, ...]  # of depth, for each product
+    steps: tuple[Index, ...]  # of depth, for each product
     splits: Index  # the split-K factor; 1 is a compile-time constant
     is_rows_first: Size  # the raster order: whether consecutive tiles share columns of `b`, not rows of `a`
     neighbours: Size  # how many consecutive tiles share them
@@ -125,10 +116,14 @@ class WgmmaGemm:
     @property
     def _moves_registers(self) -> bool:
         """Whether the producer must hand its spare registers to the consumers."""
-        return self.tile.sums_per_thread + OTHER_REGISTERS > self._even_registers
+        return self._sums_per_thread + OTHER_REGISTERS > self._even_registers
+
+    @property
+    def _sums_per_thread(self) -> int:
+        return self.tile.sums_per_thread
 
     def program(self, stage: Stage) -> Callable[..., None]:
-        start, produce, consume = map(stage, (WgmmaGemm._start, WgmmaGemm._produce, WgmmaGemm._consume))
+        start, produce, consume = map(stage, (WgmmaGemm._start, WgmmaGemm._produce, type(self)._consume))
         consumer_warps = self.tile.consumer_threads // ptx.WARP
 
         def wgmma_gemm(p: Any) -> None:
@@ -157,10 +152,7 @@ class WgmmaGemm:
 
     def _work(self, turn: Val) -> list[TileWork]:
         """Returns the work of each product, for the block's tile of this number."""
-        tile, block = self.tile, gpu().block_index()
-        number = self._cluster() + turn * self.clusters
-        slow, fast = unravel(in_direction(number, self.tiles, self.direction), (0, self.neighbours))
-        row, column = (select(self.is_rows_first > 0, *order) for order in ((fast, slow), (slow, fast)))
+        tile, block, (row, column) = self.tile, gpu().block_index(), self._place(turn)
         top, left = row * tile.rows, column * (tile.columns // self.producer.matrices)
         ranges = [[(block % self.splits + i) * steps // self.splits for i in range(2)] for steps in self.steps]
         *starts, total = accumulate((end - first for first, end in ranges), initial=as_index(0))
@@ -168,6 +160,12 @@ class WgmmaGemm:
             TileWork(top, left, first, end, turn * total + start)
             for (first, end), start in zip(ranges, starts, strict=True)
         ]
+
+    def _place(self, turn: Val) -> tuple[Val, Val]:
+        """Returns the row and the column of the block's tile, counted in tiles."""
+        number = self._cluster() + turn * self.clusters
+        slow, fast = unravel(in_direction(number, self.tiles, self.direction), (0, self.neighbours))
+        return select(self.is_rows_first > 0, fast, slow), select(self.is_rows_first > 0, slow, fast)
 
     def _cluster(self) -> Val:
         return gpu().block_index() // self.splits
@@ -182,15 +180,21 @@ class WgmmaGemm:
             self.producer.prefetch(self.ring, self._work(as_index(0))[0])
             gpu().await_inputs()
             for turn in loop(0, self._turns(), may_unroll=False):
-                for producer, work in zip(self.producers, self._work(turn), strict=True):
-                    producer.fill(self.ring, work)
+                self._fill(self._work(turn))
+
+    def _fill(self, work: list[TileWork]) -> None:
+        for producer, own in zip(self.producers, work, strict=True):
+            producer.fill(self.ring, own)
+
+    def _take_registers(self) -> None:
+        if self._moves_registers:
+            consumers = self.tile.consumer_threads
+            spare = (self._even_registers - self.producer.registers) * (self._threads(WARPGROUP) - consumers)
+            ptx.asm(f"setmaxnreg.inc.sync.aligned.u32 {self._even_registers + spare // consumers // 8 * 8};")
 
     def _consume(self, warp: Val) -> None:
         tile, turns = self.tile, self._turns()
-        if self._moves_registers:
-            producers = self._threads(WARPGROUP) - tile.consumer_threads
-            gain = (self._even_registers - self.producer.registers) * producers // tile.consumer_threads
-            ptx.asm(f"setmaxnreg.inc.sync.aligned.u32 {self._even_registers + gain // 8 * 8};")
+        self._take_registers()
         gpu().await_inputs()
         team, warp = unravel(warp, (0, tile.team_threads // ptx.WARP)) if tile.teams > 1 else (as_index(0), warp)
         bands = [warp // 4 * tile.warpgroup_rows + row for row in range(0, tile.warpgroup_rows, WGMMA_ROWS)]
@@ -208,7 +212,7 @@ class WgmmaGemm:
             for top, own, *sums in zip(tops, statistics, *products, strict=True):
                 if top is not tops[0] and self.results.has_many_column_operands:
                     left = ptx.uniform(left)  # or else the assembler keeps them from the first band, and spills
-                self._store([each[i : i + 4] for each in sums for i in range(0, len(each), 4)], own, top, left, warp)
+                self._store(as_fragments([*chain(*sums)]), own, top, left, warp)
 
     def _multiply(self, work: TileWork, bands: Sequence[Val]) -> tuple[list[list[Val]], Val]:
         """Returns the sums of each band of 64 rows, and the `empty` barrier of the last step, which is still under way.
@@ -253,16 +257,9 @@ class WgmmaGemm:
 
     def _wgmma(self, a: Val, b: Val, totals: list[Val]) -> list[Val]:
         """Adds a product to the totals, or starts them if there are none."""
-        dtype, count, adds = self.producer.dtype, self.tile.columns // 2, int(bool(totals))
-        if dtype == UINT8:
-            types, flags = "s32.u8.s8", ""
-        else:  # no negation, no transposition
-            name = ptx.TYPE_NAMES[dtype]
-            types, flags = f"f32.{name}.{name}", ", 1, 1" if dtype == FLOAT32 else ", 1, 1, 0, 0"
-        shape = f"m64n{self.tile.columns}k{STEP_BYTES // dtype.itemsize}"
-        text = f"wgmma.mma_async.sync.aligned.{shape}.{types} {ptx.registers(0, count)}, ${count}, ${count + 1}"
-        results = [] if totals else [INT32 if dtype == UINT8 else FLOAT32] * count
-        return ptx.asm(f"{text}, {adds}{flags};", a, b, results=results, updates=totals)
+        dtype, count = self.producer.dtype, self.tile.columns // 2
+        text = wgmma_text(dtype, count, f"${count}", f"${count + 1}", adds=bool(totals))
+        return ptx.asm(text, a, b, results=[] if totals else [accumulator_dtype(dtype)] * count, updates=totals)
 
     def _release(self, empty: Val) -> None:
         with when((gpu().thread_index() % ptx.WARP).equals(0)):

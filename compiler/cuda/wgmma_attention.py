@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from compiler.codegen.language import Index, Val
 from compiler.cuda import ptx
 from compiler.cuda.attention import FlashAttention, QueryGroup
-from compiler.cuda.stage_ring import STEP_BYTES, matrix_descriptor
-from compiler.dtypes import FLOAT32
+from compiler.cuda.fragments import as_fragments
+from compiler.cuda.wgmma_instruction import STEP_BYTES, matrix_descriptor, multiply_registers
 from compiler.gpu.machine import CHUNK, gpu
 
 DEPTH = 64
@@ -41,29 +41,14 @@ class WgmmaAttention(FlashAttention):
         gpu().barrier()
 
     def _multiply_keys(self, groups: list[QueryGroup], keys: Val) -> list[list[list[Val]]]:
-        sums = self._multiply(groups[0].fragments, keys, [])
-        return [[sums[i : i + 4] for i in range(0, len(sums), 4)]]
+        queries = groups[0].fragments
+        descriptors = [matrix_descriptor(keys, ROW_BYTES, i * STEP_BYTES) for i in range(len(queries))]
+        return [as_fragments(multiply_registers(self._dtype, queries, descriptors, self._step // 2))]
 
     def _multiply_values(self, groups: list[QueryGroup], weights: list[list[list[Val]]], values: Val) -> None:
         totals = [total for block in groups[0].output_sums for total in block]
-        sums = self._multiply(weights[0], values, [total.get() for total in totals])
+        before = [total.get() for total in totals]
+        descriptors = [matrix_descriptor(values, ROW_BYTES, i * 16 * ROW_BYTES) for i in range(len(weights[0]))]
+        sums = multiply_registers(self._dtype, weights[0], descriptors, before, transposes_b=True)
         for total, value in zip(totals, sums, strict=True):
             total.set(value)
-
-    def _multiply(self, lefts: list[list[Val]], right: Val, sums: list[Val]) -> list[Val]:
-        """Given `sums`, adds the product with V to them. Given none, computes the product with K.
-
-        It is one assembly statement, so that the compiler cannot put a register write between the fence and the WGMMA.
-        """
-        name, count = ptx.TYPE_NAMES[self._dtype], len(sums) or self._step // 2
-        start = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{name}.{name} {ptx.registers(0, count)}"
-        steps = [
-            f"{start}, {ptx.registers(count + 4 * i, 4)}, ${count + 4 * len(lefts) + i},"
-            f" {int(bool(sums or i))}, 1, 1, {int(bool(sums))};"
-            for i in range(len(lefts))
-        ]
-        apart = 16 * ROW_BYTES if sums else STEP_BYTES
-        descriptors = [matrix_descriptor(right, ROW_BYTES, i * apart) for i in range(len(lefts))]
-        end = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
-        text, words = " ".join(["wgmma.fence.sync.aligned;", *steps, end]), [word for left in lefts for word in left]
-        return ptx.asm(text, *words, *descriptors, results=[FLOAT32] * (count - len(sums)), updates=sums)

@@ -11,11 +11,12 @@ import numpy as np
 from compiler.codegen.gemm_layout import block_diagonal_weights, zero_padded
 from compiler.codegen.kernel import Size, TensorMapAddress, sizes
 from compiler.cuda import tiles
+from compiler.cuda.back_to_back import BackToBackGemm, NextProduct, Slab
 from compiler.cuda.fragments import COLUMN_GROUP, FragmentEpilogue, permuted_column
-from compiler.cuda.stage_ring import SWIZZLES
 from compiler.cuda.tma_producer import Im2colGeometry, TmaProducer
 from compiler.cuda.unpacking_producer import ROW_BYTES, STEP_DEPTH, UnpackingProducer
 from compiler.cuda.wgmma import Producer, WgmmaGemm
+from compiler.cuda.wgmma_instruction import SWIZZLES
 from compiler.dtypes import INT8, UINT8
 from compiler.gpu.machine import CHUNK
 from compiler.gpu.unpacking import PackedColumns
@@ -26,6 +27,7 @@ from compiler.target import Target
 
 MAX_MERGED_GROUPS = 32
 MAX_SHARED_TAPS = 7
+MIN_BACK_TO_BACK_ROW_BYTES = 64  # so that a stage has room for a step of the next product
 WIDE_STEP_ALLOWANCE = 1.25  # a wide step is faster, so zero padding may add this much work
 
 
@@ -95,8 +97,7 @@ def wgmma_candidates(products: Sequence[WgmmaOperands], results: FragmentEpilogu
     # Wider stores need the weights' columns permuted.
     most_lanes = 2 if target.shares_weights else 4 if columns <= COLUMN_GROUP // 2 else results.lanes
     results = replace(results, lanes=min(results.lanes, most_lanes))
-    dtype = INT8 if a.dtype == UINT8 else a.dtype
-    matrices = [View.of(np.ascontiguousarray(_padded(x.weights, per_step, results.lanes), dtype)) for x in products]
+    matrices = [_packed(each.weights, a.dtype, per_step, results.lanes) for each in products]
     has_one_input = all((each.a, each.window) == (a, window) for each in products)
     groups = [matrices] if has_one_input else [[b] for b in matrices]  # of each producer
     depths = [group[0].shape[1] // per_step for group in groups]
@@ -113,15 +114,7 @@ def wgmma_candidates(products: Sequence[WgmmaOperands], results: FragmentEpilogu
 
     def kernel(choice: tiles.TileChoice) -> WgmmaGemm:
         own, shared = [forms[choice.gemm], *products[1:]], choice.gemm.taps
-        producers = [
-            TmaProducer(
-                TensorMapAddress(form.a, _tiling(form.a, (per_step, choice.ring.rows), form)),
-                tuple(TensorMapAddress(b, _tiling(b, (per_step, choice.tile.columns // len(group)))) for b in group),
-                _im2col_geometry(form, depth // taps),
-                Size(choice.ring.stages if choice.is_stationary else np.iinfo(np.int32).max),
-            )
-            for form, group, depth in zip(own, groups, depths, strict=False)
-        ]
+        producers = [_tma_producer(choice, form, group) for form, group in zip(own, groups, strict=False)]
         line = (Size(own[0].output_sizes[1]), Size(operands.output_sizes[1])) if shared > 1 else None
         steps, is_rows_first = [depth // shared for depth in depths], matrices[0].size > a.size
         return _kernel(
@@ -129,6 +122,44 @@ def wgmma_candidates(products: Sequence[WgmmaOperands], results: FragmentEpilogu
         )
 
     return [*map(kernel, tiles.rank_wgmma([*forms], target.processors))]
+
+
+def back_to_back_candidates(
+    products: Sequence[WgmmaOperands],
+    results: FragmentEpilogue,
+    next_weights: np.ndarray,
+    next_results: FragmentEpilogue,
+    processors: int,
+) -> list[BackToBackGemm]:
+    """Returns the candidate kernels. Each of `products` has one tap, and `next_weights` are [column, depth]."""
+    assert results.handover
+    a, (next_columns, columns), dtype = products[0].a, next_weights.shape, results.handover.output.start.dtype
+    widest = max(each.weights.shape[-1] for each in products) * a.dtype.itemsize
+    row_bytes = _row_bytes(max(widest, MIN_BACK_TO_BACK_ROW_BYTES), 1)
+    matrices = [_packed(each.weights, a.dtype, row_bytes // a.dtype.itemsize, results.lanes) for each in products]
+    steps = [b.shape[1] * a.dtype.itemsize // row_bytes for b in matrices]
+    depth_order = permuted_column(np.arange(columns), results.lanes, adjacent=4 // dtype.itemsize)
+    b = _packed(next_weights[:, None, depth_order], dtype, 1, next_results.lanes)
+    rows = a.shape[0] * math.prod(products[0].output_sizes)
+    shape = tiles.GemmShape(rows, columns, 1, sum(steps), row_bytes, 1, 1, len(products), next_columns=b.shape[0])
+
+    def kernel(choice: tiles.TileChoice) -> BackToBackGemm:
+        slab, (bands, across) = Slab.of(choice.ring, b.shape[0], dtype.itemsize), choice.tiles
+        weights = TensorMapAddress(b, _tiling(b, (slab.row_bytes // dtype.itemsize, slab.columns)))
+        return BackToBackGemm(
+            ring=choice.ring,
+            producers=tuple(_tma_producer(choice, form, [own]) for form, own in zip(products, matrices, strict=True)),
+            steps=(*sizes(steps), len(slab.stages)),
+            splits=1,
+            is_rows_first=Size(False),
+            neighbours=Size(across),
+            tiles=Size(bands),
+            clusters=Size(choice.clusters),
+            results=replace(results, ragged=False),
+            next=NextProduct(weights, dtype, slab, replace(next_results, ragged=next_columns != slab.columns)),
+        )
+
+    return [*map(kernel, tiles.rank_wgmma([shape], processors))]
 
 
 def unpacking_candidates(
@@ -168,10 +199,21 @@ def _kernel(
     )
 
 
-def _padded(weights: np.ndarray, per_step: int, lanes: int) -> np.ndarray:
+def _tma_producer(choice: tiles.TileChoice, form: WgmmaOperands, matrices: Sequence[View]) -> TmaProducer:
+    per_step = choice.gemm.row_bytes // form.a.dtype.itemsize
+    return TmaProducer(
+        TensorMapAddress(form.a, _tiling(form.a, (per_step, choice.ring.rows), form)),
+        tuple(TensorMapAddress(b, _tiling(b, (per_step, choice.tile.columns // len(matrices)))) for b in matrices),
+        _im2col_geometry(form, matrices[0].shape[1] // per_step // form.weights.shape[1]),
+        Size(choice.ring.stages if choice.is_stationary else np.iinfo(np.int32).max),
+    )
+
+
+def _packed(weights: np.ndarray, input_type: np.dtype, per_step: int, lanes: int) -> View:
     """Returns the weights as [column, depth], with each tap padded to whole steps, and the columns permuted."""
     padded = zero_padded(zero_padded(weights, -1, per_step), 0, COLUMN_GROUP)
-    return padded[permuted_column(np.arange(len(padded)), lanes)].reshape(len(padded), -1)
+    matrix = padded[permuted_column(np.arange(len(padded)), lanes)].reshape(len(padded), -1)
+    return View.of(np.ascontiguousarray(matrix, INT8 if input_type == UINT8 else input_type))
 
 
 def _im2col_geometry(form: WgmmaOperands, steps_per_tap: int) -> Im2colGeometry | None:

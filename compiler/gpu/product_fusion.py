@@ -27,6 +27,8 @@ class FusedProduct:
     last: Node
     second: Node | None = None
     prologue: Node | None = None
+    followers: tuple[Node, ...] = ()  # in a back-to-back GEMM: perhaps a map of the result, and then the next product
+    is_stored: bool = True  # not if only the followers read the result
 
     @property
     def products(self) -> list[Node]:
@@ -34,12 +36,14 @@ class FusedProduct:
 
     @property
     def absorbed(self) -> list[Node]:
-        return [node for node in (self.prologue, self.second) if node]
+        return [node for node in (self.prologue, self.second, *self.followers) if node]
 
     @property
     def node(self) -> Node:
         """The node that the kernel is known by."""
-        return replace(self.last, origins=merge_origins(self.last, *self.absorbed))
+        parts = [part for node in (self.last, *self.followers) for part in node.output.parts or [node.output]]
+        output = replace(self.last.output, parts=parts)
+        return replace(self.last, output=output, origins=merge_origins(self.last, *self.absorbed))
 
     def epilogue(self) -> EpilogueParts:
         """Returns what `epilogue_of` does. The formula starts with an input for the sums of each product."""

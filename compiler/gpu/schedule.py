@@ -70,7 +70,7 @@ class GpuSchedule(Schedule):
 
     def plan(self, graph: Graph) -> None:
         producers = find_mapped_writes(graph)
-        fusions = {each.product.last: each for each in map(self._fuse, find_fused_products(graph)) if each}
+        fusions = {each.product.last: each for each in map(self._fuse, self._products(graph)) if each}
         absorbed = {*producers.values(), *(node for each in fusions.values() for node in each.product.absorbed)}
         for node in graph.nodes:
             if producer := producers.get(node):
@@ -85,6 +85,9 @@ class GpuSchedule(Schedule):
                 self.add(node)
         launches = drop_rare_candidates(fuse_horizontally(self.launches, self.workers.warp))
         self.launches = alternate_directions(launches)
+
+    def _products(self, graph: Graph) -> list[FusedProduct]:
+        return find_fused_products(graph)
 
     def _fuse(self, fused: FusedProduct) -> Fusion | None:
         """Returns as much of the product as one kernel can compute, or None to schedule its nodes one by one."""

@@ -1,0 +1,173 @@
+"""Checks which products become a back-to-back GEMM, and runs them on a card: the simulator has no WGMMA."""
+
+import re
+
+import numpy as np
+import pytest
+
+import compiler
+from compiler.cuda import back_to_back_fusion, build, tiles
+from compiler.cuda.fragments import permuted_column
+from tests.compiler.cuda.test_kernels import force_tile
+from tests.compiler.models import Checker, arrays, assert_close, write_model
+from tests.compiler.normalised_models import normalised_block
+
+START = "r = Relu(x) a = Conv(r, w0, b0) h = Relu(a) e = Conv(h, w1, b1)"
+END = "n = Conv(t, w2, b2) z = Relu(n) u = Conv<pads=[1,1,1,1]>(z, w3) v = Add(u, s) y = Relu(v)"
+BLOCKS = {
+    "residual": f"{START} p = Add(e, r) s = Relu(p) t = Identity(s) {END}",
+    "pre-activation": f"{START} s = Add(e, r) g = Mul(gain, s) o = Add(g, shift) t = Relu(o) {END}",
+}
+MLP = "h = MatMul(x, w1) g = Add(h, b1) t = Tanh(g) n = MatMul(t, w2) y = Add(n, x)"
+
+
+def block(name, image=(3, 61, 59), width=256, narrow=56):
+    """Ends in a 3 x 3 convolution, so that the pair in the middle is the only one."""
+    filters = {"w0": (48, width), "w1": (width, 48), "w2": (narrow, width)}
+    constants = {key: (*shape, 1, 1) for key, shape in filters.items()} | {"w3": (width, narrow, 3, 3)}
+    constants |= {"b0": (48,), "b1": (width,), "b2": (narrow,), "gain": (width, 1, 1), "shift": (width, 1, 1)}
+    body = BLOCKS[name]
+    return body, {"x": (image[0], width, *image[1:])}, {key: x for key, x in constants.items() if key in body}
+
+
+def mlp(rows=40001, width=96, hidden=384):
+    return MLP, {"x": (rows, width)}, {"w1": (width, hidden), "b1": (hidden,), "w2": (hidden, width)}
+
+
+def is_fused(program, first="e", second="n"):
+    return any({first, second} <= set(step.nodes) for step in program._executable.steps)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(cache_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path))
+
+
+@pytest.fixture
+def at_any_size(monkeypatch):
+    monkeypatch.setattr(back_to_back_fusion, "MIN_BYTES", 0)
+    monkeypatch.setattr(back_to_back_fusion, "MIN_ROWS", 0)
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch):
+    """Compiles a model without building its kernels."""
+    monkeypatch.setattr("compiler.machine_code.build_cores", list)
+    monkeypatch.setattr("compiler.cuda.schedule.TargetSchedule.build", lambda _, kernel: repr(kernel).encode())
+
+    def run(body, inputs, constants, outputs="y", arch="sm_90a"):
+        path = write_model(tmp_path, body, arrays(inputs), constants, outputs)
+        return compiler.compile(path, target="cuda", arch=arch, precision="fp16")
+
+    return run
+
+
+def only_this_tile(monkeypatch, tile):
+    rank, force = tiles.rank_wgmma, force_tile(tile)
+    monkeypatch.setattr(
+        tiles,
+        "rank_wgmma",
+        lambda forms, count: force(forms, count) if forms[0].next_columns else rank(forms, count)[:1],
+    )
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_bottlenecks_widest_tensor_is_not_read_back(plan, at_any_size, name):
+    program = plan(*block(name))
+    assert is_fused(program)
+    assert ["s", "z"] == [
+        x for step in program._executable.steps for x in step.outputs if x in "sz" and "e" in step.nodes
+    ]
+
+
+def test_only_a_tensor_that_outgrows_the_cache_is_fused_and_only_on_hopper(plan):
+    assert is_fused(plan(*mlp(50000)), "h")
+    assert not is_fused(plan(*mlp(40000)), "h")
+    assert not is_fused(plan(*mlp(50000), arch="sm_80"), "h")
+
+
+@pytest.mark.parametrize("sizes", [{"hidden": 352}, {"width": 288}, {"width": 160, "hidden": 128}], ids=str)
+def test_widths_that_the_kernel_does_not_suit_are_not_fused(plan, at_any_size, sizes):
+    assert not is_fused(plan(*mlp(500, **sizes)), "h")
+
+
+def test_a_product_whose_residual_comes_later_does_not_move_forward(plan, at_any_size):
+    _, inputs, constants = mlp(500)
+    body = "h = MatMul(x, w1) t = Add(h, b1) m = ReduceMax<axes=[-1]>(t) n = MatMul(t, w2) y = Add(n, m)"
+    program = plan(body, inputs, constants)
+    assert is_fused(program, "n", "y") and not is_fused(program, "h")
+
+
+def test_a_map_that_others_read_too_keeps_its_kernel(plan, at_any_size):
+    assert not is_fused(plan(*block("pre-activation"), outputs="y t"))
+
+
+@pytest.mark.parametrize(("itemsize", "lanes"), [(4, 4), (4, 1), (2, 8), (2, 2), (2, 1), (1, 8), (1, 2)])
+def test_the_depth_is_in_the_order_in_which_threads_hold_the_results(itemsize, lanes):
+    """Thread t's i-th result is the i-th of its elements of A, which has 4 bytes of every 16, by the PTX manual."""
+    positions = np.arange(64)
+    results, operands = (positions.reshape(-1, 4, run).swapaxes(0, 1).reshape(4, -1) for run in (2, 4 // itemsize))
+    np.testing.assert_array_equal(permuted_column(operands, lanes, 4 // itemsize), permuted_column(results, lanes))
+
+
+@pytest.mark.parametrize("precision", ["fp16", pytest.param("fp32", marks=pytest.mark.slow)])
+def test_the_kernel_neither_spills_nor_serialises_its_products(tmp_path, monkeypatch, at_any_size, precision):
+    reports, assemble = [], build.assemble
+    monkeypatch.setattr(build, "assemble", lambda *given: reports.append(assemble(*given)) or reports[-1])
+    body, inputs, constants = mlp(500)
+    path = write_model(tmp_path, body, arrays(inputs), constants)
+    assert is_fused(compiler.compile(path, target="cuda", arch="sm_90a", precision=precision), "h")
+    report = "".join(text for _, text in reports)
+    assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"} and "serialized" not in report
+
+
+@pytest.fixture
+def cuda(tmp_path, at_any_size):
+    return Checker(tmp_path, {"target": "cuda", "precision": "fp16"})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("tile", tiles.BACK_TO_BACK_TILES, ids=str)
+def test_every_tile(cuda, monkeypatch, tile, precision):
+    only_this_tile(monkeypatch, tile)
+    assert is_fused(cuda(*block("residual", image=(11, 61, 59)), precision=precision))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_a_pre_activation_block(cuda, precision):
+    assert is_fused(cuda(*block("pre-activation"), precision=precision))
+
+
+@pytest.mark.gpu
+def test_a_strided_projection_shortcut(cuda):
+    body = """r = Relu(x) a = Conv<pads=[1,1,1,1], strides=[2,2]>(r, w0) h = Relu(a) e = Conv(h, w1)
+        c = Conv<strides=[2,2]>(r, w4) p = Add(e, c) s = Relu(p) n = Conv(s, w2) y = Relu(n)"""
+    filters = {"w0": (48, 72, 3, 3), "w1": (256, 48, 1, 1), "w4": (256, 72, 1, 1), "w2": (120, 256, 1, 1)}
+    program = cuda(body, {"x": (9, 72, 77, 75)}, filters, outputs="y s")
+    assert is_fused(program) and is_fused(program, "c")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [{}, {"width": 8, "hidden": 64}, {"width": 250, "hidden": 512}], ids=str)
+def test_an_mlp(cuda, sizes):
+    assert is_fused(cuda(*mlp(**sizes)), "h")
+
+
+@pytest.mark.gpu
+def test_an_mlp_after_a_deferred_normalisation(cuda):
+    assert is_fused(cuda(*normalised_block(rows=(3, 9001), width=96, hidden=384)), "h", "d")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", BLOCKS)
+def test_int8_equals_two_kernels(at_any_size, monkeypatch, tmp_path, name):
+    body, inputs, constants = block(name)
+    path, inputs = write_model(tmp_path, body, arrays(inputs), constants), arrays(inputs)
+    np.savez(samples := tmp_path / "samples.npz", **inputs)
+    fused = compiler.compile(path, target="cuda", precision="int8", calibration=samples)
+    monkeypatch.setattr(back_to_back_fusion, "MIN_BYTES", 1 << 40)
+    apart = compiler.compile(path, target="cuda", precision="int8", calibration=samples, options={"tune": False})
+    assert is_fused(fused) and not is_fused(apart)
+    assert_close(fused.run(inputs)["y"], apart.run(inputs)["y"], 1e-3)
