@@ -82,8 +82,8 @@ class BackToBackGemm(WgmmaGemm):
     next: NextProduct
 
     @property
-    def _sums_per_thread(self) -> int:
-        return self.tile.sums_per_thread * len(self.producers) + self.next.slab.columns // 2
+    def _moves_registers(self) -> bool:
+        return self.tile.blocks_per_processor == 1
 
     def _place(self, turn: Val) -> tuple[Val, Val]:
         band, column = unravel(turn, (0, self.neighbours))
@@ -114,7 +114,8 @@ class BackToBackGemm(WgmmaGemm):
                 rows = self.results.store(as_fragments(sums), top, following.left, (0, 0), seconds, statistics)
                 self._multiply_next(self.next.fragments(rows), following, totals)
             results, fragments = self.next.results, as_fragments([total.get() for total in totals])
-            results.store(fragments, top, as_index(0), statistics=results.load_statistics(top))
+            top, left = map(ptx.uniform, (top, as_index(0)))  # or else addresses and biases are hoisted, and spill
+            results.store(fragments, top, left, statistics=results.load_statistics(top))
 
     def _prefetch(self, turn: Val, own_rows: Val) -> None:
         """Prefetches a tile's residuals. Its own product is too short to hide them, so this is done a tile ahead."""

@@ -116,11 +116,7 @@ class WgmmaGemm:
     @property
     def _moves_registers(self) -> bool:
         """Whether the producer must hand its spare registers to the consumers."""
-        return self._sums_per_thread + OTHER_REGISTERS > self._even_registers
-
-    @property
-    def _sums_per_thread(self) -> int:
-        return self.tile.sums_per_thread
+        return self.tile.sums_per_thread + OTHER_REGISTERS > self._even_registers
 
     def program(self, stage: Stage) -> Callable[..., None]:
         start, produce, consume = map(stage, (WgmmaGemm._start, WgmmaGemm._produce, type(self)._consume))
