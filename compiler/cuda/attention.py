@@ -66,7 +66,7 @@ class QueryGroup:
 
         With a `scale`, the scores are still unscaled and hold no huge mask value, so one FMA gives each exponent.
         """
-        row_max = _across_row(ptx.fmax, reduce(ptx.fmax, scores, self.row_max[half].get()))
+        row_max = ptx.across_quad(ptx.fmax, reduce(ptx.fmax, scores, self.row_max[half].get()))
         factor = LOG2_E * (scale or 1)
         rescale, offset = machine().exp2((self.row_max[half].get() - row_max) * factor), row_max * -factor
         weights = [machine().exp2(x * factor + offset if scale else (x - row_max) * factor) for x in scores]
@@ -76,12 +76,6 @@ class QueryGroup:
             for total in block[2 * half : 2 * half + 2]:
                 total.set(total.get() * rescale)
         return weights
-
-
-def _across_row(combine: Callable[[Val, Val], Val], x: Val) -> Val:
-    for distance in 1, 2:
-        x = combine(x, machine().shuffle_xor(x, distance))
-    return x
 
 
 @dataclass(frozen=True)
@@ -241,7 +235,8 @@ class FlashAttention(AttentionKernel, ptx.WarpMma):
         lane = gpu().thread_index() % ptx.WARP
         for half in range(2):
             token = top + lane // 4 + 8 * half
-            scale = self._output_scale(token, group.row_max[half], _across_row(Val.__add__, group.row_sum[half].get()))
+            row_sum = ptx.across_quad(Val.__add__, group.row_sum[half].get())
+            scale = self._output_scale(token, group.row_max[half], row_sum)
             blocks = [[total.get() * scale for total in block[2 * half : 2 * half + 2]] for block in group.output_sums]
             if self._dtype == FLOAT32:
                 runs = [[a[0], b[0], a[1], b[1]] for a, b in zip(blocks[::2], blocks[1::2], strict=True)]

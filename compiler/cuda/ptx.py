@@ -1,6 +1,6 @@
 """Wraps PTX instructions for the kernel language, as inline assembly. Shared-memory addresses are 32-bit integers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -47,6 +47,13 @@ def shared_memory() -> Val:
 def uniform(x: Val) -> Val:
     """Returns a value that is the same in the whole warp, by a shuffle, which lets the assembler know that."""
     return asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", x, results=[INT32])[0]
+
+
+def across_quad(combine: Callable[[Val, Val], Val], x: Val) -> Val:
+    """Reduces a value over the four threads that share a row of a fragment."""
+    for distance in 1, 2:
+        x = combine(x, gpu().shuffle_xor(x, distance))
+    return x
 
 
 def cp_async(to: Val, source: Pointer, is_valid: Val | None = None) -> None:

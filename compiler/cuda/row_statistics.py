@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from compiler.codegen.formulas import compute
 from compiler.codegen.kernel import Address, Size
 from compiler.codegen.language import Index, Val, constant, minimum, select, vector
-from compiler.codegen.maps import butterfly_reduce
 from compiler.codegen.memory import Pointer, Span
 from compiler.cuda import ptx
 from compiler.dtypes import FLOAT32
@@ -86,4 +85,4 @@ class FinishStatistics:
 
 
 def _across_quad(sums: Val) -> Val:
-    return vector([butterfly_reduce("add", each, QUAD) for each in sums.split()])
+    return vector([ptx.across_quad(Val.__add__, each) for each in sums.split()])

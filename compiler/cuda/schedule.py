@@ -36,7 +36,7 @@ from compiler.cuda.wgmma_plan import (
     unpacking_candidates,
     wgmma_candidates,
 )
-from compiler.dtypes import FLOAT32, FLOATS, HALVES, UINT8
+from compiler.dtypes import FLOAT32, HALVES, UINT8
 from compiler.gpu.cache_attention import CacheTile
 from compiler.gpu.gemm_operands import GemmOperands, Im2colTable
 from compiler.gpu.machine import CHUNK
@@ -45,7 +45,7 @@ from compiler.gpu.register_multiplier import RegisterMultiplier
 from compiler.gpu.schedule import Fusion, GpuSchedule
 from compiler.gpu.unpacking import PackedColumns
 from compiler.graph.graph import Graph, Node
-from compiler.graph.primitives import Conv, MatMul, PackedMatMul, Window
+from compiler.graph.primitives import Conv, PackedMatMul, Window
 from compiler.graph.view import View
 from compiler.target import Target
 
@@ -96,11 +96,7 @@ class TargetSchedule(GpuSchedule):
 
     def _is_wgmma_matmul(self, node: Node) -> bool:
         """Says whether WGMMA computes this product of floats, and not a GEMV or another GEMM."""
-        if not isinstance(node.op, MatMul):
-            return False
-        x, weights = node.inputs
-        has_rows = x.dtype in FLOATS and x.size > x.shape[-1]
-        return has_rows and weights.data is not None and weights.rank == 2 and self._wgmma_type(node) is not None
+        return node.is_dense_layer and self._wgmma_type(node) is not None
 
     def _tma_readable(self, view: View, dtype: np.dtype, as_matrix: bool) -> View:
         """Returns the view if TMA can read it, or else a copy that it can."""

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compiler.dtypes import FLOATS
 from compiler.graph.formula import Formula
-from compiler.graph.primitives import Conv, Primitive, Shape, ViewPrimitive
+from compiler.graph.primitives import Conv, MatMul, Primitive, Shape, ViewPrimitive
 from compiler.graph.view import View
 
 
@@ -86,6 +87,14 @@ class Node:
     @property
     def reads(self) -> list[Value]:
         return self.inputs + self.extras
+
+    @property
+    def is_dense_layer(self) -> bool:
+        """Whether it multiplies several rows of floats by a constant matrix."""
+        if not isinstance(self.op, MatMul):
+            return False
+        rows, weights = self.inputs
+        return weights.data is not None and weights.rank == 2 and rows.dtype in FLOATS and rows.size > rows.shape[-1]
 
     @property
     def is_depthwise(self) -> bool:

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 import ml_dtypes
 import numpy as np
 
-from compiler.dtypes import FLOAT32, FLOATS, HALVES
+from compiler.dtypes import FLOAT32, HALVES
 from compiler.graph.formula import Formula, Term
 from compiler.graph.graph import Graph, Node, Value, merge_origins
-from compiler.graph.primitives import Map, MatMul
+from compiler.graph.primitives import Map
 from compiler.passes.normalisation_match import Normalisation, as_normalisation
 from compiler.passes.range_analysis import HEADROOM
 from compiler.target import Target
@@ -39,10 +39,7 @@ def defer_normalisations(graph: Graph, target: Target) -> None:
 
 
 def _is_layer(node: Node | None) -> bool:
-    if not (node and isinstance(node.op, MatMul)) or node.needs_float32:
-        return False
-    rows, weights = node.inputs
-    return weights.data is not None and weights.rank == 2 and rows.dtype in FLOATS and rows.size > rows.shape[-1]
+    return node is not None and node.is_dense_layer and not node.needs_float32
 
 
 def _can_defer(norm: Normalisation, result: Value, layers: list[Node]) -> bool:
