@@ -83,7 +83,7 @@ class BackToBackGemm(WgmmaGemm):
 
     @property
     def _moves_registers(self) -> bool:
-        return self.tile.blocks_per_processor == 1
+        return True
 
     def _place(self, turn: Val) -> tuple[Val, Val]:
         band, column = unravel(turn, (0, self.neighbours))

@@ -1,7 +1,7 @@
 """Finds the pairs of products that gain from running as one back-to-back GEMM. back_to_back.py has the kernel.
 
-Both are bound by memory: each is a MatMul or a 1 x 1 convolution, and the tensor between them is wider than their
-other operands and too large for the L2 cache. An elementwise map may stand between them, as in a pre-activation block.
+Both are bound by memory: each is a MatMul or a 1 x 1 convolution, and the tensor between them is too large for the L2
+cache. An elementwise map may stand between them, as in a pre-activation block.
 """
 
 import math
@@ -22,7 +22,7 @@ from compiler.target import Target
 MIN_BYTES = 32 << 20
 MIN_ROWS = 256  # for each multiprocessor, since a block takes whole rows
 WIDTH_MULTIPLE = 64  # the narrowest tile's
-MAX_DEPTH = 512
+MAX_MULTIPLY_ADDS = 384  # of both products, for each element between them. With more, two kernels are as fast
 MAX_NEXT_COLUMNS = 256  # their sums stay in registers. Beside those of two products, half as many fit
 
 
@@ -53,14 +53,17 @@ def add_followers(
         """The follower runs in the first product's place, so its other operands must be ready by then."""
         are_ready = all(written.get(view_of(x).buffer, -1) < positions[first.last] for x in follower.extras)
         width, next_width = (_columns_last(node, view_of(node.output)).shape[-1] for node in (first.last, follower))
-        return are_ready and next_width <= min(width, MAX_NEXT_COLUMNS // len(first.products))
+        depth = sum(node.inputs[1].size for node in first.products) // width
+        return are_ready and next_width <= min(
+            width, MAX_NEXT_COLUMNS // len(first.products), MAX_MULTIPLY_ADDS - depth
+        )
 
     result, taken = list[FusedProduct](), set[Node]()
     for each in found:
         if each.last in taken:
             continue
         types = {wgmma_type(node) for node in each.products}
-        if len(types) == 1 and all(x is not None for x in types) and _is_bound_by_memory(each, target):
+        if len(types) == 1 and all(x is not None for x in types) and _has_large_result(each.last, target):
             followers = next((chain for chain in chains(each.last) if can_follow(each, chain[-1])), ())
             if followers:
                 is_stored = uses.private_producer(each.last.output) is not each.last
@@ -85,13 +88,12 @@ def handover_of(fused: FusedProduct) -> EpilogueParts:
     return formula, [_columns_last(first, view_of(x).expand(op.space)) for x in (*constants, between.output)]
 
 
-def _is_bound_by_memory(product: FusedProduct, target: Target) -> bool:
-    node = product.last
+def _has_large_result(node: Node, target: Target) -> bool:
     if not (isinstance(node.op, MatMul | Conv) and (result := _as_matrix(node, node.output))):
         return False
-    (rows, columns), depth = result.shape, sum(each.inputs[1].size for each in product.products) // result.shape[1]
+    rows, columns = result.shape
     is_large = result.size * result.dtype.itemsize >= MIN_BYTES and rows >= MIN_ROWS * target.processors
-    return is_large and columns % WIDTH_MULTIPLE == 0 and depth <= min(columns, MAX_DEPTH)
+    return is_large and columns % WIDTH_MULTIPLE == 0
 
 
 def _is_pointwise(node: Node) -> bool:

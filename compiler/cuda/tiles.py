@@ -60,13 +60,8 @@ TWO_PRODUCT_TILES = [
 ]
 BACK_TO_BACK_TILES = {  # each with the most sums that a thread has registers for
     WgmmaTile(128, 128, 1): 192,
-    WgmmaTile(192, 128, 1): 96,
-    WgmmaTile(256, 64, 1): 64,
-    WgmmaTile(192, 64, 1): 96,
     WgmmaTile(128, 64, 1): 192,
-    WgmmaTile(128, 256, 1): 160,
-    WgmmaTile(64, 128, 2): 128,
-    WgmmaTile(64, 64, 3): 64,
+    WgmmaTile(192, 64, 1): 96,
 }
 MMA_TILES = [MmaTile(128, 128, 64, 32, 3), MmaTile(128, 64, 64, 32, 3), MmaTile(64, 64, 32, 32, 3)]
 MAX_CANDIDATES = 8

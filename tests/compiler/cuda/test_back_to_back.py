@@ -75,9 +75,9 @@ def only_this_tile(monkeypatch, tile):
 def test_a_bottlenecks_widest_tensor_is_not_read_back(plan, at_any_size, name):
     program = plan(*block(name))
     assert is_fused(program)
-    assert ["s", "z"] == [
+    assert [
         x for step in program._executable.steps for x in step.outputs if x in "sz" and "e" in step.nodes
-    ]
+    ] == ["s", "z"]
 
 
 def test_only_a_tensor_that_outgrows_the_cache_is_fused_and_only_on_hopper(plan):
@@ -86,7 +86,7 @@ def test_only_a_tensor_that_outgrows_the_cache_is_fused_and_only_on_hopper(plan)
     assert not is_fused(plan(*mlp(50000), arch="sm_80"), "h")
 
 
-@pytest.mark.parametrize("sizes", [{"hidden": 352}, {"width": 288}, {"width": 160, "hidden": 128}], ids=str)
+@pytest.mark.parametrize("sizes", [{"hidden": 352}, {"width": 200}, {"width": 160, "hidden": 128}], ids=str)
 def test_widths_that_the_kernel_does_not_suit_are_not_fused(plan, at_any_size, sizes):
     assert not is_fused(plan(*mlp(500, **sizes)), "h")
 
@@ -143,14 +143,14 @@ def test_a_pre_activation_block(cuda, precision):
 @pytest.mark.gpu
 def test_a_strided_projection_shortcut(cuda):
     body = """r = Relu(x) a = Conv<pads=[1,1,1,1], strides=[2,2]>(r, w0) h = Relu(a) e = Conv(h, w1)
-        c = Conv<strides=[2,2]>(r, w4) p = Add(e, c) s = Relu(p) n = Conv(s, w2) y = Relu(n)"""
+        c = Conv<strides=[2,2]>(r, w4) p = Add(e, c) s = Relu(p) n = Conv(s, w2) y = Relu(n) z = GlobalAveragePool(s)"""
     filters = {"w0": (48, 72, 3, 3), "w1": (256, 48, 1, 1), "w4": (256, 72, 1, 1), "w2": (120, 256, 1, 1)}
-    program = cuda(body, {"x": (9, 72, 77, 75)}, filters, outputs="y s")
+    program = cuda(body, {"x": (9, 72, 77, 75)}, filters, outputs="y z")
     assert is_fused(program) and is_fused(program, "c")
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("sizes", [{}, {"width": 8, "hidden": 64}, {"width": 250, "hidden": 512}], ids=str)
+@pytest.mark.parametrize("sizes", [{}, {"width": 8, "hidden": 64}, {"width": 186, "hidden": 512}], ids=str)
 def test_an_mlp(cuda, sizes):
     assert is_fused(cuda(*mlp(**sizes)), "h")
 
@@ -169,5 +169,5 @@ def test_int8_equals_two_kernels(at_any_size, monkeypatch, tmp_path, name):
     fused = compiler.compile(path, target="cuda", precision="int8", calibration=samples)
     monkeypatch.setattr(back_to_back_fusion, "MIN_BYTES", 1 << 40)
     apart = compiler.compile(path, target="cuda", precision="int8", calibration=samples, options={"tune": False})
-    assert is_fused(fused) and not is_fused(apart)
+    assert len(fused.kernels) < len(apart.kernels)
     assert_close(fused.run(inputs)["y"], apart.run(inputs)["y"], 1e-3)

@@ -81,7 +81,7 @@ def test_every_tile_backward_and_with_stationary_weights(cuda, monkeypatch, tile
     monkeypatch.setattr(serpentine, "MIN_BYTES", 0)
     chosen, force = [], force_tile(tile)
     monkeypatch.setattr(tiles, "rank_wgmma", lambda *given: chosen.extend(force(*given)) or chosen[-1:])
-    body = "a = Conv<pads=[1,1,1,1]>(x, w1) r = Relu(a) b = Conv(r, w2) t = Relu(b) y = Conv(t, w3)"
+    body = "a = Conv<pads=[1,1,1,1]>(x, w1) r = Relu(a) b = Conv(r, w2) t = Relu(b) y = Conv<strides=[1,2]>(t, w3)"
     filters = {"w1": (64, 16, 3, 3), "w2": (2 * tile.columns, 64, 1, 1), "w3": (24, 2 * tile.columns, 1, 1)}
     cuda(body, {"x": (11, 16, 117, 113)}, filters)
     assert chosen[1].is_stationary
