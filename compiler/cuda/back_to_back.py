@@ -14,14 +14,14 @@ from itertools import chain
 
 import numpy as np
 
-from compiler.codegen.language import Val, Var, as_index, constant, loop, minimum, unravel, vector
+from compiler.codegen.language import Val, Var, as_index, constant, loop, minimum, unravel
 from compiler.codegen.memory import Pointer
 from compiler.cuda import ptx, tma
 from compiler.cuda.fragments import FragmentEpilogue, as_fragments
 from compiler.cuda.stage_ring import WGMMA_ROWS, RingCursor, StageRing
 from compiler.cuda.wgmma import TileWork, WgmmaGemm
-from compiler.cuda.wgmma_instruction import STEP_BYTES, SWIZZLES, matrix_descriptor, multiply_registers
-from compiler.dtypes import FLOAT32, INT32, accumulator_dtype
+from compiler.cuda.wgmma_instruction import STEP_BYTES, SWIZZLES, left_fragments, matrix_descriptor, multiply_into
+from compiler.dtypes import accumulator_dtype
 from compiler.gpu.machine import gpu
 from compiler.gpu.serpentine import in_direction
 
@@ -68,12 +68,6 @@ class NextProduct:
                 depth = work.left + box * slab.row_bytes // self.dtype.itemsize
                 tma.load_tile(self.weights, as_index(0), depth, stage + i * slab.box_bytes, full)
 
-    def fragments(self, rows: list[list[Val]]) -> list[list[Val]]:
-        """Makes the left operand of each instruction from the vectors of a thread's two rows."""
-        upper, lower = (vector([*chain(*(x.split() for x in row))]).bitcast_to(INT32).split() for row in rows)
-        words = [*chain(*zip(upper, lower, strict=True))]
-        return as_fragments([*map(ptx.round_to_tf32, words)] if self.dtype == FLOAT32 else words)
-
 
 @dataclass(frozen=True, kw_only=True)
 class BackToBackGemm(WgmmaGemm):
@@ -112,7 +106,7 @@ class BackToBackGemm(WgmmaGemm):
                 sums, *second = (self._finish(*self._multiply(x, [warp // 4 * WGMMA_ROWS]))[0] for x in products)
                 seconds = as_fragments([*chain(*second)])
                 rows = self.results.store(as_fragments(sums), top, following.left, (0, 0), seconds, statistics)
-                self._multiply_next(self.next.fragments(rows), following, totals)
+                self._multiply_next(left_fragments(rows), following, totals)
             results, fragments = self.next.results, as_fragments([total.get() for total in totals])
             top, left = map(ptx.uniform, (top, as_index(0)))  # or else addresses and biases are hoisted, and spill
             results.store(fragments, top, left, statistics=results.load_statistics(top))
@@ -132,7 +126,5 @@ class BackToBackGemm(WgmmaGemm):
                 for box in range(len(boxes))
                 for offset in range(0, slab.row_bytes, STEP_BYTES)
             ]
-            sums = multiply_registers(self.next.dtype, [next(lefts) for _ in rights], rights, [x.get() for x in totals])
+            multiply_into(totals, self.next.dtype, [next(lefts) for _ in rights], rights)
             self._release(slot.empty)
-            for total, value in zip(totals, sums, strict=True):
-                total.set(value)

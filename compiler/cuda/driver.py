@@ -21,6 +21,8 @@ TENSOR_MAP_TYPES = {  # with their sizes in bytes. TMA rounds float32 to TF32 as
     "float16": ("FLOAT16", 2),
     "bfloat16": ("BFLOAT16", 2),
     "float32": ("TFLOAT32", 4),
+    "uint32": ("UINT32", 4),
+    "uint16": ("UINT16", 2),
     "uint8": ("UINT8", 1),
     "int8": ("UINT8", 1),
 }

@@ -17,6 +17,7 @@ from compiler.codegen.epilogue import Epilogue
 from compiler.codegen.language import Index, Val, as_index, loop, minimum, select, unravel, vector, when
 from compiler.codegen.memory import Span
 from compiler.cuda import ptx
+from compiler.cuda.channel_map import ChannelMap
 from compiler.cuda.row_statistics import RowStatistics, RowSums
 from compiler.gpu.machine import gpu
 
@@ -51,7 +52,7 @@ class FragmentEpilogue:
     direct: DirectConvolution | None = None  # the fallback, if the compiler inserted zeros into the weights
     statistics: tuple[RowStatistics, ...] = ()  # they give the formula's last inputs
     row_sums: RowSums | None = None
-    handover: Epilogue | None = None  # makes the next product's input from the results, in a back-to-back GEMM
+    handover: ChannelMap | None = None  # makes the next product's input from the results, in a back-to-back GEMM
     is_stored: bool = True  # not if only that product reads the results
 
     @property
@@ -88,10 +89,7 @@ class FragmentEpilogue:
         """
         column = left + gpu().thread_index() % 4 * self.lanes
         room, places = as_index(self.columns) - column, [*map(self._output_row, _own_rows(top))]
-        epilogues, handovers = (
-            [each.row(row + origin[0]).from_column(column + origin[1]) for row, _ in places if each]
-            for each in (self.epilogue, self.handover)
-        )
+        epilogues = [self.epilogue.row(row + origin[0]).from_column(column + origin[1]) for row, _ in places]
         # A non-finite input reaches every column of its row, so testing one column is enough.
         are_finite = [is_finite(fragments[0][2 * half]) for half in range(2)] if self.direct else []
         pending, row_sums, handed = [], [list[Val](), list[Val]()], [list[Val](), list[Val]()]
@@ -111,9 +109,9 @@ class FragmentEpilogue:
                 output, result = epilogues[half].output, epilogues[half].apply(sums, extras)
                 if self.is_stored:
                     ptx.store_if(exists, output.start + as_index(span.start) * output.step, result)
-                if handovers:
-                    then = handovers[half]
-                    handed[half].append(then.apply(result, then.load_extras(span)).to(then.output.start.dtype))
+                if self.handover:
+                    constants = self.handover.load_constants(Span(column + span.start, self.lanes))
+                    handed[half].append(self.handover.apply(result, constants))
                 if self.row_sums:
                     own = self.row_sums.of(result)
                     row_sums[half].append(select(exists, own, 0) if self.ragged else own)

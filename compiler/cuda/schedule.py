@@ -19,11 +19,12 @@ from compiler.codegen.kernel import Kernel, Size
 from compiler.codegen.schedule import EpilogueParts, epilogue_of, view_of
 from compiler.cuda import tiles, turing, wgmma_attention
 from compiler.cuda.attention import FlashAttention, attention_heights
-from compiler.cuda.back_to_back_fusion import add_followers, handover_of
 from compiler.cuda.cache_attention import tensor_core_tile
+from compiler.cuda.channel_map import ChannelMap
 from compiler.cuda.fragments import FragmentEpilogue
 from compiler.cuda.mma import MmaGemm
 from compiler.cuda.mma_multiplier import DiagonalMultiplier, MmaMultiplier
+from compiler.cuda.pointwise_fusion import PointwiseFusion, channel_axis, source_of
 from compiler.cuda.ptx import WARP
 from compiler.cuda.statistics_fusion import StatisticsFusion
 from compiler.cuda.wgmma_plan import (
@@ -32,6 +33,7 @@ from compiler.cuda.wgmma_plan import (
     fits_tma_im2col,
     is_tma_readable,
     merge_groups,
+    prologue_candidates,
     space_to_depth,
     unpacking_candidates,
     wgmma_candidates,
@@ -115,12 +117,16 @@ class TargetSchedule(GpuSchedule):
 
     def _products(self, graph: Graph) -> list[FusedProduct]:
         found = super()._products(graph)
-        return found if self.target.shares_weights else add_followers(graph, found, self._wgmma_type, self.target)
+        if not self.target.has_wgmma or self.target.shares_weights:
+            return found
+        return PointwiseFusion(graph, self._wgmma_type, self.target.processors).extend(found)
 
     def _fuse(self, found: FusedProduct) -> Fusion | None:
-        """Adds WGMMA, which takes a second product and followers, but no prologue."""
+        """Adds WGMMA, which takes a second product and followers, or else a prologue of several rows."""
         if found.followers:
             return Fusion(found, partial(self._back_to_back, found))
+        if found.prologue and found.last.output.size > found.last.output.shape[channel_axis(found.last)]:
+            return Fusion(found, partial(self._with_prologue, found.prologue, found.last))
         if fusion := super()._fuse(found):
             return fusion
         node, fused, dtype = found.last, replace(found, prologue=None), self._wgmma_type(found.last)
@@ -136,17 +142,23 @@ class TargetSchedule(GpuSchedule):
         return Fusion(fused, kernels) if fused.second else None
 
     def _back_to_back(self, fused: FusedProduct) -> Sequence[Kernel]:
-        dtype, follower = self._wgmma_type(fused.last), fused.followers[-1]
-        weights, results, parts = follower.inputs[1].data, self._results(fused.epilogue()), handover_of(fused)
-        assert dtype is not None and weights is not None
-        handover, lanes = self._epilogue(parts, parts[1][-1].shape[-1])
+        dtype, (*between, follower) = self._wgmma_type(fused.last), fused.followers
+        assert dtype is not None
+        identity = ChannelMap.identity(fused.last.output.dtype)
+        handover = ChannelMap.of(between[0], channel_axis(follower)) if between else identity
         return back_to_back_candidates(
             [self._pointwise_operands(each, dtype) for each in fused.products],
-            replace(results, lanes=min(results.lanes, lanes), handover=handover, is_stored=fused.is_stored),
-            weights.reshape(weights.shape[:2]) if isinstance(follower.op, Conv) else weights.T,
+            replace(self._results(fused.epilogue()), handover=handover, is_stored=fused.is_stored),
+            _weights_by_column(follower),
             self._results(epilogue_of(follower)),
             self.target.processors,
         )
+
+    def _with_prologue(self, prologue: Node, node: Node) -> Sequence[Kernel]:
+        a, channel_map = source_of(prologue, node), ChannelMap.of(prologue, channel_axis(node))
+        assert a
+        results = self._results(epilogue_of(node))
+        return prologue_candidates(a, channel_map, _weights_by_column(node), results, self.target.processors)
 
     def _unpacking_wgmma(self, fused: FusedProduct, dtype: np.dtype) -> Sequence[Kernel]:
         a = self._tma_readable(view_of(fused.last.inputs[0]), dtype, True)
@@ -160,9 +172,8 @@ class TargetSchedule(GpuSchedule):
             operands = self._tma_convolution(_as_given(node, node.op), dtype)
             assert operands
             return operands
-        left, right = node.inputs
-        assert right.data is not None
-        return WgmmaOperands(self._tma_readable(view_of(left), dtype, True), right.data.T[:, None])
+        a = self._tma_readable(view_of(node.inputs[0]), dtype, True)
+        return WgmmaOperands(a, _weights_by_column(node)[:, None])
 
     def _convolution(self, node: Node, op: Conv) -> Sequence[Kernel]:
         if not self._has_mma(self._operand_type(node)):
@@ -264,3 +275,10 @@ def _as_given(node: Node, op: Conv) -> WgmmaOperands:
     assert weights is not None
     by_tap = np.moveaxis(weights, 1, -1).reshape(len(weights), -1, weights.shape[1])
     return WgmmaOperands(image, by_tap, op.window, node.output.shape[2:], op.groups)
+
+
+def _weights_by_column(node: Node) -> np.ndarray:
+    """Returns the weights of a MatMul or a 1 x 1 convolution as [column, depth]."""
+    weights = node.inputs[1].data
+    assert weights is not None
+    return weights.reshape(weights.shape[:2]) if isinstance(node.op, Conv) else weights.T

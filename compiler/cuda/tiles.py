@@ -58,6 +58,14 @@ TWO_PRODUCT_TILES = [
     WgmmaTile(128, 64, 2),
     WgmmaTile(64, 64, 3),
 ]
+PROLOGUE_TILES = [
+    WgmmaTile(128, 256, 1),
+    WgmmaTile(192, 128, 1),
+    WgmmaTile(128, 128, 1),
+    WgmmaTile(64, 128, 2),
+    WgmmaTile(64, 64, 3),
+    WgmmaTile(64, 32, 4),
+]
 BACK_TO_BACK_TILES = {  # each with the most sums that a thread has registers for
     WgmmaTile(128, 128, 1): 192,
     WgmmaTile(128, 64, 1): 192,
@@ -83,6 +91,7 @@ class GemmShape:
     matrices: int = 1  # multiplied side by side. Each has `columns`
     products: int = 1  # computed one after the other. `steps` counts them all
     is_packed: bool = False
+    has_prologue: bool = False
     next_columns: int = 0  # of the next product, in a back-to-back GEMM
 
 
@@ -179,6 +188,8 @@ def _tiles_for(gemm: GemmShape) -> tuple[list[WgmmaTile], list[WgmmaTile]]:
             for tile, most in BACK_TO_BACK_TILES.items()
             if gemm.columns % tile.columns == 0 and tile.columns * gemm.products + gemm.next_columns <= 2 * most
         ], []
+    if gemm.has_prologue:
+        return PROLOGUE_TILES, SPLIT_K_TILES
     if gemm.products > 1:
         return TWO_PRODUCT_TILES, []
     whole = UNPACKING_TILES if gemm.is_packed else WGMMA_TILES

@@ -210,8 +210,8 @@ class WgmmaGemm:
                     left = ptx.uniform(left)  # or else the assembler keeps them from the first band, and spills
                 self._store(as_fragments([*chain(*sums)]), own, top, left, warp)
 
-    def _multiply(self, work: TileWork, bands: Sequence[Val]) -> tuple[list[list[Val]], Val]:
-        """Returns the sums of each band of 64 rows, and the `empty` barrier of the last step, which is still under way.
+    def _multiply(self, work: TileWork, bands: Sequence[Val]) -> tuple[list[list[Val]], Val | None]:
+        """Returns the sums of each band of 64 rows, and the `empty` barrier of the last step if it is under way.
 
         The first step overwrites the sums. Zeroing them would keep the tensor cores waiting.
         """
@@ -240,7 +240,9 @@ class WgmmaGemm:
         ptx.asm("wgmma.commit_group.sync.aligned;")
         return totals
 
-    def _finish(self, sums: list[list[Val]], in_use: Val) -> list[list[Val]]:
+    def _finish(self, sums: list[list[Val]], in_use: Val | None) -> list[list[Val]]:
+        if in_use is None:
+            return sums
         done, count = ptx.asm("wgmma.wait_group.sync.aligned 0;", updates=[*chain(*sums)]), len(sums[0])
         self._release(in_use)
         return [done[first : first + count] for first in range(0, len(done), count)]

@@ -11,7 +11,7 @@ from compiler.codegen.language import Index, Val
 from compiler.cuda import ptx
 from compiler.cuda.attention import FlashAttention, QueryGroup
 from compiler.cuda.fragments import as_fragments
-from compiler.cuda.wgmma_instruction import STEP_BYTES, matrix_descriptor, multiply_registers
+from compiler.cuda.wgmma_instruction import STEP_BYTES, matrix_descriptor, multiply_into, multiply_registers
 from compiler.gpu.machine import CHUNK, gpu
 
 DEPTH = 64
@@ -47,8 +47,5 @@ class WgmmaAttention(FlashAttention):
 
     def _multiply_values(self, groups: list[QueryGroup], weights: list[list[list[Val]]], values: Val) -> None:
         totals = [total for block in groups[0].output_sums for total in block]
-        before = [total.get() for total in totals]
         descriptors = [matrix_descriptor(values, ROW_BYTES, i * 16 * ROW_BYTES) for i in range(len(weights[0]))]
-        sums = multiply_registers(self._dtype, weights[0], descriptors, before, transposes_b=True)
-        for total, value in zip(totals, sums, strict=True):
-            total.set(value)
+        multiply_into(totals, self._dtype, weights[0], descriptors, transposes_b=True)

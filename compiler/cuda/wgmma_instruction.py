@@ -1,12 +1,14 @@
 """Spells Hopper's `wgmma` instruction, and the descriptors through which it reads shared memory."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
-from compiler.codegen.language import Val, constant, vector
+from compiler.codegen.language import Val, Var, constant, vector
 from compiler.cuda import ptx
-from compiler.dtypes import HALVES, INT32, INT64, UINT8, accumulator_dtype
+from compiler.cuda.fragments import as_fragments
+from compiler.dtypes import FLOAT32, HALVES, INT32, INT64, UINT8, accumulator_dtype
 
 STEP_BYTES = 32  # the depth of one instruction
 SWIZZLES = {128: 1, 64: 2, 32: 3}  # a matrix descriptor's code for each width of a row
@@ -28,6 +30,13 @@ def wgmma_text(dtype: np.dtype, sums: int, a: str, b: str, adds: bool, transpose
         flags += [transposes_b] if a.startswith("{") else [False, transposes_b]
     operands = ", ".join([ptx.registers(0, sums), a, b, *(str(int(flag)) for flag in flags)])
     return f"wgmma.mma_async.sync.aligned.m64n{2 * sums}k{STEP_BYTES // dtype.itemsize}.{types} {operands};"
+
+
+def left_fragments(rows: Sequence[Sequence[Val]]) -> list[list[Val]]:
+    """Makes the left operand of each instruction from the vectors of a thread's two rows."""
+    upper, lower = (vector([*chain(*(x.split() for x in row))]).bitcast_to(INT32).split() for row in rows)
+    words = [*chain(*zip(upper, lower, strict=True))]
+    return as_fragments([*map(ptx.round_to_tf32, words)] if rows[0][0].dtype == FLOAT32 else words)
 
 
 def multiply_registers(
@@ -52,3 +61,15 @@ def multiply_registers(
     end = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
     text, words = " ".join(["wgmma.fence.sync.aligned;", *steps, end]), [word for left in lefts for word in left]
     return ptx.asm(text, *words, *rights, results=[accumulator_dtype(dtype)] * (count - len(totals)), updates=totals)
+
+
+def multiply_into(
+    totals: Sequence[Var],
+    dtype: np.dtype,
+    lefts: Sequence[Sequence[Val]],
+    rights: Sequence[Val],
+    transposes_b: bool = False,
+) -> None:
+    sums = multiply_registers(dtype, lefts, rights, [total.get() for total in totals], transposes_b)
+    for total, value in zip(totals, sums, strict=True):
+        total.set(value)

@@ -10,8 +10,9 @@ import numpy as np
 
 from compiler.codegen.gemm_layout import block_diagonal_weights, zero_padded
 from compiler.codegen.kernel import Size, TensorMapAddress, sizes
-from compiler.cuda import tiles
+from compiler.cuda import prologue, tiles
 from compiler.cuda.back_to_back import BackToBackGemm, NextProduct, Slab
+from compiler.cuda.channel_map import ChannelMap
 from compiler.cuda.fragments import COLUMN_GROUP, FragmentEpilogue, permuted_column
 from compiler.cuda.tma_producer import Im2colGeometry, TmaProducer
 from compiler.cuda.unpacking_producer import ROW_BYTES, STEP_DEPTH, UnpackingProducer
@@ -133,7 +134,7 @@ def back_to_back_candidates(
 ) -> list[BackToBackGemm]:
     """Returns the candidate kernels. Each of `products` has one tap, and `next_weights` are [column, depth]."""
     assert results.handover
-    a, (next_columns, columns), dtype = products[0].a, next_weights.shape, results.handover.output.start.dtype
+    a, (next_columns, columns), dtype = products[0].a, next_weights.shape, results.handover.dtype
     widest = max(each.weights.shape[-1] for each in products) * a.dtype.itemsize
     row_bytes = _row_bytes(max(widest, MIN_BACK_TO_BACK_ROW_BYTES), 1)
     matrices = [_packed(each.weights, a.dtype, row_bytes // a.dtype.itemsize, results.lanes) for each in products]
@@ -158,6 +159,27 @@ def back_to_back_candidates(
             results=replace(results, ragged=False),
             next=NextProduct(weights, dtype, slab, replace(next_results, ragged=next_columns != slab.columns)),
         )
+
+    return [*map(kernel, tiles.rank_wgmma([shape], processors))]
+
+
+def prologue_candidates(
+    a: View, channel_map: ChannelMap, weights: np.ndarray, results: FragmentEpilogue, processors: int
+) -> list[prologue.PrologueGemm]:
+    """Returns the candidate kernels that map a matrix, and multiply it by weights of [column, depth]."""
+    (rows, depth), per_step = a.shape, prologue.ROW_BYTES // a.dtype.itemsize
+    padded = zero_padded(weights, -1, per_step)
+    depth_order = permuted_column(np.arange(padded.shape[1]), per_step // 4, adjacent=4 // a.dtype.itemsize)
+    form = WgmmaOperands(a, padded[:, None, depth_order])
+    b = _packed(form.weights, a.dtype, per_step, results.lanes)
+    shape = tiles.GemmShape(rows, len(weights), 1, b.shape[1] // per_step, prologue.ROW_BYTES, 1, has_prologue=True)
+
+    def kernel(choice: tiles.TileChoice) -> prologue.PrologueGemm:
+        # As integers, since TMA would round float32 to TF32 before the map.
+        as_bits = replace(_tiling(a, (per_step, choice.tile.rows)), dtype=f"uint{8 * a.dtype.itemsize}")
+        producer = replace(_tma_producer(choice, form, [b]), a=TensorMapAddress(a, as_bits))
+        plain = _kernel(choice, [producer], [shape.steps], results, is_rows_first=False)
+        return prologue.PrologueGemm(**vars(plain), prologue=channel_map, depth=Size(depth))
 
     return [*map(kernel, tiles.rank_wgmma([shape], processors))]
 

@@ -1,4 +1,4 @@
-"""Checks which products become a back-to-back GEMM, and runs them on a card: the simulator has no WGMMA."""
+"""Checks which products take over their neighbours on Hopper, and runs them on a card: the simulator has no WGMMA."""
 
 import re
 
@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import compiler
-from compiler.cuda import back_to_back_fusion, build, tiles
+from compiler.cuda import build, pointwise_fusion, tiles
 from compiler.cuda.fragments import permuted_column
 from tests.compiler.cuda.test_kernels import force_tile
-from tests.compiler.models import Checker, arrays, assert_close, write_model
+from tests.compiler.models import Checker, arrays, assert_close, kinds, write_model
 from tests.compiler.normalised_models import normalised_block
 
 START = "r = Relu(x) a = Conv(r, w0, b0) h = Relu(a) e = Conv(h, w1, b1)"
@@ -34,6 +34,15 @@ def mlp(rows=40001, width=96, hidden=384):
     return MLP, {"x": (rows, width)}, {"w1": (width, hidden), "b1": (hidden,), "w2": (hidden, width)}
 
 
+def pre_activation(image=(9, 47, 45), channels=200, filters=136, activation="t = Relu(o)"):
+    """The layer reads a part of a wider tensor, as in DenseNet."""
+    body = f"""a = Conv(x, w0) j = Concat<axis=1>(a, x) g = Mul(j, gain) o = Add(shift, g) {activation}
+        n = Conv(t, w1, b1) r = Relu(n) k = Concat<axis=1>(j, r) y = Conv<pads=[1,1,1,1]>(k, w2)"""
+    shapes = {"w0": (channels - 8, 8, 1, 1), "w1": (filters, channels, 1, 1), "w2": (8, channels + filters, 3, 3)}
+    shapes |= {"b1": (filters,), "gain": (channels, 1, 1), "shift": (channels, 1, 1)}
+    return body, {"x": (image[0], 8, *image[1:])}, shapes
+
+
 def is_fused(program, first="e", second="n"):
     return any({first, second} <= set(step.nodes) for step in program._executable.steps)
 
@@ -45,8 +54,8 @@ def own_cache(cache_folder, tmp_path, monkeypatch):
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(back_to_back_fusion, "MIN_BYTES", 0)
-    monkeypatch.setattr(back_to_back_fusion, "MIN_ROWS", 0)
+    monkeypatch.setattr(pointwise_fusion, "MIN_BYTES", 0)
+    monkeypatch.setattr(pointwise_fusion, "MIN_ROWS", 0)
 
 
 @pytest.fixture
@@ -62,22 +71,23 @@ def plan(tmp_path, monkeypatch):
     return run
 
 
-def only_this_tile(monkeypatch, tile):
-    rank, force = tiles.rank_wgmma, force_tile(tile)
-    monkeypatch.setattr(
-        tiles,
-        "rank_wgmma",
-        lambda forms, count: force(forms, count) if forms[0].next_columns else rank(forms, count)[:1],
-    )
+def only_this_tile(monkeypatch, tile, splits=1):
+    rank, force = tiles.rank_wgmma, force_tile(tile, splits)
+
+    def choose(forms, processors):
+        return (force if forms[0].next_columns or forms[0].has_prologue else rank)(forms, processors)[:1]
+
+    monkeypatch.setattr(tiles, "rank_wgmma", choose)
 
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_bottlenecks_widest_tensor_is_not_read_back(plan, at_any_size, name):
     program = plan(*block(name))
     assert is_fused(program)
-    assert [
-        x for step in program._executable.steps for x in step.outputs if x in "sz" and "e" in step.nodes
-    ] == ["s", "z"]
+    assert [x for step in program._executable.steps for x in step.outputs if x in "sz" and "e" in step.nodes] == [
+        "s",
+        "z",
+    ]
 
 
 def test_only_a_tensor_that_outgrows_the_cache_is_fused_and_only_on_hopper(plan):
@@ -102,6 +112,25 @@ def test_a_map_that_others_read_too_keeps_its_kernel(plan, at_any_size):
     assert not is_fused(plan(*block("pre-activation"), outputs="y t"))
 
 
+def test_a_map_before_a_pointwise_layer_becomes_its_prologue(plan):
+    program = plan(*pre_activation())
+    assert is_fused(program, "t") and "elementwise operation" not in kinds(program)
+
+
+@pytest.mark.parametrize(
+    ("change", "outputs"),
+    [({}, "y t"), ({"channels": 204}, "y"), ({"filters": 520}, "y"), ({"activation": "t = Softmax<axis=1>(o)"}, "y")],
+    ids=["read twice", "part of a chunk", "wide", "not elementwise"],
+)
+def test_maps_that_are_no_prologue(plan, change, outputs):
+    assert not is_fused(plan(*pre_activation(**change), outputs=outputs), "t")
+
+
+def test_a_constant_that_varies_over_the_image_is_no_prologue(plan):
+    body, inputs, constants = pre_activation()
+    assert not is_fused(plan(body, inputs, constants | {"shift": (200, 47, 1)}), "t")
+
+
 @pytest.mark.parametrize(("itemsize", "lanes"), [(4, 4), (4, 1), (2, 8), (2, 2), (2, 1), (1, 8), (1, 2)])
 def test_the_depth_is_in_the_order_in_which_threads_hold_the_results(itemsize, lanes):
     """Thread t's i-th result is the i-th of its elements of A, which has 4 bytes of every 16, by the PTX manual."""
@@ -111,12 +140,14 @@ def test_the_depth_is_in_the_order_in_which_threads_hold_the_results(itemsize, l
 
 
 @pytest.mark.parametrize("precision", ["fp16", pytest.param("fp32", marks=pytest.mark.slow)])
-def test_the_kernel_neither_spills_nor_serialises_its_products(tmp_path, monkeypatch, at_any_size, precision):
+def test_the_kernels_neither_spill_nor_serialise_their_products(tmp_path, monkeypatch, at_any_size, precision):
     reports, assemble = [], build.assemble
     monkeypatch.setattr(build, "assemble", lambda *given: reports.append(assemble(*given)) or reports[-1])
     body, inputs, constants = mlp(500)
-    path = write_model(tmp_path, body, arrays(inputs), constants)
-    assert is_fused(compiler.compile(path, target="cuda", arch="sm_90a", precision=precision), "h")
+    body = body.replace("y =", "s =") + " e = Relu(s) p = MatMul(e, w1) y = ReduceSum(p) z = ReduceSum(s)"
+    path = write_model(tmp_path, body, arrays(inputs), constants, "y z")
+    program = compiler.compile(path, target="cuda", arch="sm_90a", precision=precision)
+    assert is_fused(program, "h") and is_fused(program, "e", "p")
     report = "".join(text for _, text in reports)
     assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"} and "serialized" not in report
 
@@ -129,7 +160,7 @@ def cuda(tmp_path, at_any_size):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("tile", tiles.BACK_TO_BACK_TILES, ids=str)
-def test_every_tile(cuda, monkeypatch, tile, precision):
+def test_every_back_to_back_tile(cuda, monkeypatch, tile, precision):
     only_this_tile(monkeypatch, tile)
     assert is_fused(cuda(*block("residual", image=(11, 61, 59)), precision=precision))
 
@@ -167,7 +198,31 @@ def test_int8_equals_two_kernels(at_any_size, monkeypatch, tmp_path, name):
     path, inputs = write_model(tmp_path, body, arrays(inputs), constants), arrays(inputs)
     np.savez(samples := tmp_path / "samples.npz", **inputs)
     fused = compiler.compile(path, target="cuda", precision="int8", calibration=samples)
-    monkeypatch.setattr(back_to_back_fusion, "MIN_BYTES", 1 << 40)
+    monkeypatch.setattr(pointwise_fusion, "MIN_BYTES", 1 << 40)
     apart = compiler.compile(path, target="cuda", precision="int8", calibration=samples, options={"tune": False})
     assert len(fused.kernels) < len(apart.kernels)
     assert_close(fused.run(inputs)["y"], apart.run(inputs)["y"], 1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    ("tile", "splits"), [*((x, 1) for x in tiles.PROLOGUE_TILES), *((x, 2) for x in tiles.SPLIT_K_TILES)], ids=str
+)
+def test_every_prologue_tile(cuda, monkeypatch, tile, splits, precision):
+    only_this_tile(monkeypatch, tile, splits)
+    assert is_fused(cuda(*pre_activation((1, 9, 15) if splits > 1 else (19, 47, 45)), precision=precision), "t")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_a_prologue_that_is_infinite_at_zero_does_not_see_the_padding(cuda, precision):
+    body = "a = MatMul(x, w0) s = Sigmoid(a) t = Log(s) n = MatMul(t, w1) y = Add(n, s)"
+    assert is_fused(cuda(body, {"x": (300, 40)}, {"w0": (40, 40), "w1": (40, 40)}, precision=precision), "t")
+
+
+@pytest.mark.gpu
+def test_a_float32_prologue_sees_the_digits_that_tf32_lacks(cuda):
+    x = arrays({"x": (300, 64)})["x"] + 1000
+    constants = {"mean": np.float32(1000), "w": (64, 64)}
+    assert is_fused(cuda("t = Sub(x, mean) n = MatMul(t, w) y = Relu(n)", {"x": x}, constants, precision="fp32"), "t")
