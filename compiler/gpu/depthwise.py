@@ -25,6 +25,7 @@ from compiler.graph.view import View
 
 MAX_WINDOW = 7
 MAX_UNROLLED_LINES = 3
+WIDE_WINDOW_LANES = 4  # with more, a line of inputs leaves registers for too few threads
 STRIP_LENGTHS = (7, 4, 2, 1)  # in pixels
 
 
@@ -97,7 +98,7 @@ def depthwise_candidates(
     The arguments are those of `sliding_window_kernel`.
     """
     batch, height, width, channels = results[-1].shape
-    lanes = workers.lanes_for([image, *results])
+    lanes = min(workers.lanes_for([image, *results]), WIDE_WINDOW_LANES if window.sizes[1] > 3 else workers.lanes)
     vectors = channels // lanes
     band = next((size for size in (8, 6, 10, 12, 14, 4) if vectors % size == 0), vectors)  # whole 32-byte sectors
     padding = Address(View.of(np.full(channels, reduction_identity(operation, image.dtype), image.dtype)))
