@@ -22,7 +22,6 @@ from compiler.cuda.stage_ring import WGMMA_ROWS, RingCursor, StageRing
 from compiler.cuda.wgmma import TileWork, WgmmaGemm
 from compiler.cuda.wgmma_instruction import STEP_BYTES, SWIZZLES, left_fragments, matrix_descriptor, multiply_into
 from compiler.dtypes import accumulator_dtype
-from compiler.gpu.machine import gpu
 from compiler.gpu.serpentine import in_direction
 
 
@@ -92,8 +91,7 @@ class BackToBackGemm(WgmmaGemm):
 
     def _consume(self, warp: Val) -> None:
         turns, own_rows = self._turns(), warp * 16
-        self._take_registers()
-        gpu().await_inputs()
+        self._await_inputs()
         self._prefetch(as_index(0), own_rows)
         for first in loop(0, turns, self.neighbours, may_unroll=False):
             totals = [Var(constant(0, accumulator_dtype(self.next.dtype))) for _ in range(self.next.slab.columns // 2)]

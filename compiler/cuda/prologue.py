@@ -21,12 +21,22 @@ from compiler.dtypes import FLOAT32, INT32
 from compiler.gpu.machine import CHUNK, gpu
 
 ROW_BYTES = 128
+SECTOR_FLOATS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrologueGemm(WgmmaGemm):
     prologue: ChannelMap
     depth: Size  # whole chunks
+
+    def _await_inputs(self) -> None:
+        """Also loads the map's constants into the L1 cache, or else each step would wait for its own from memory."""
+        super()._await_inputs()
+        for channel in loop(
+            gpu().thread_index() * SECTOR_FLOATS, self.depth, self.tile.consumer_threads * SECTOR_FLOATS
+        ):
+            for value in self.prologue.load_constants(Span(channel)):
+                ptx.keep(value.to(FLOAT32))
 
     def _multiply(self, work: TileWork, bands: Sequence[Val]) -> tuple[list[list[Val]], None]:
         """Each step is waited for, since the next needs its registers. The warpgroups fill each other's gaps."""

@@ -49,6 +49,11 @@ def uniform(x: Val) -> Val:
     return asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", x, results=[INT32])[0]
 
 
+def keep(x: Val) -> None:
+    """Uses a float32 to no effect. The assembler would drop a load that only fills the L1 cache."""
+    asm("{ .reg .pred p; setp.eq.f32 p, $0, 0f7F7FFFFF; @p nanosleep.u32 0; }", x)
+
+
 def across_quad(combine: Callable[[Val, Val], Val], x: Val) -> Val:
     """Reduces a value over the four threads that share a row of a fragment."""
     for distance in 1, 2:

@@ -182,16 +182,17 @@ class WgmmaGemm:
         for producer, own in zip(self.producers, work, strict=True):
             producer.fill(self.ring, own)
 
-    def _take_registers(self) -> None:
+    def _await_inputs(self) -> None:
+        """Starts a consumer, which first takes the producer's spare registers."""
         if self._moves_registers:
             consumers = self.tile.consumer_threads
             spare = (self._even_registers - self.producer.registers) * (self._threads(WARPGROUP) - consumers)
             ptx.asm(f"setmaxnreg.inc.sync.aligned.u32 {self._even_registers + spare // consumers // 8 * 8};")
+        gpu().await_inputs()
 
     def _consume(self, warp: Val) -> None:
         tile, turns = self.tile, self._turns()
-        self._take_registers()
-        gpu().await_inputs()
+        self._await_inputs()
         team, warp = unravel(warp, (0, tile.team_threads // ptx.WARP)) if tile.teams > 1 else (as_index(0), warp)
         bands = [warp // 4 * tile.warpgroup_rows + row for row in range(0, tile.warpgroup_rows, WGMMA_ROWS)]
         for turn in loop(team, turns, tile.teams, may_unroll=False):
