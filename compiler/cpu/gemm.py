@@ -22,7 +22,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,6 +47,7 @@ PASS_DEPTH = 512  # steps of depth in one pass
 SLAB_WORDS = 32 << 10  # of one pass: 128 KiB, so that it and the next fit in any L2 cache
 SLAB_COLUMNS = 256
 SLAB_PITCH = SLAB_COLUMNS + 16  # of its sums: an odd number of cache lines, so that the rows use every set
+USUAL_PREFETCHERS = 4  # rows of tiles that share the prefetches of the next pass
 CACHED_BYTES = 256 << 10  # an operand of this size stays in the L2 cache
 
 
@@ -55,6 +56,22 @@ class Producer(Protocol):
 
     def produce(self, top: Val, bottom: Val, shift: Val) -> None:
         """Computes these rows, and writes them `shift` elements from where they would lie in the whole matrix."""
+
+
+class TileRow(NamedTuple):
+    """One row of tiles, in one pass of a slab."""
+
+    sums: Val  # the address of its partial sums
+    wide: Val  # what `Gemm._widen` returned
+    batch: Val
+    part: Val  # the thread
+    row: Val
+    count: Val  # of rows
+    first_panel: Val
+    panels: Val
+    first: Val  # of the pass's runs
+    stop: Val
+    index: Val  # among the block's rows of tiles
 
 
 @dataclass(frozen=True)
@@ -173,29 +190,30 @@ class Gemm:
                     wide.store(Span(position, width), narrow.load(Span(position, width)))
         return slab.address
 
-    def _multiply(
-        self,
-        tiles: Val,
-        wide: Val,
-        batch: Val,
-        part: Val,
-        row: Val,
-        count: Val,
-        first_panel: Val,
-        panels: Val,
-        first: Val,
-        stop: Val,
-        index: Val,
-    ) -> None:
-        """Adds one pass of a slab to the partial sums at the address `tiles`, the block's `index`-th row of tiles."""
+    def _panels(self, at: TileRow) -> Iterator[tuple[Val, Pointer, Callable[[Val], WeightPrefetch]]]:
+        """Emits the loop over a slab. Yields each panel's number, its partial sums, and what to prefetch at a depth."""
+        ahead, coming = self.ahead, self._coming(at)
+        for panel in loop(0, at.panels):
+            with when(at.stop.equals(self.run_count)):
+                self._prefetch(at.batch, at.row, at.first_panel + panel)
+
+            def prefetch(depth: Val, start: Pointer = coming + panel * ahead.panel_stride) -> WeightPrefetch:
+                return WeightPrefetch(start + depth * ahead.stride, ahead.stride, ahead.tiles)
+
+            yield panel, self._sums(at) + panel * self.tile.width, prefetch
+
+    def _sums(self, at: TileRow) -> Pointer:
+        return Pointer.at(at.sums, accumulator_dtype(self.a.dtype))
+
+    def _multiply(self, *position: Val) -> None:
+        """Adds one pass of a slab to the partial sums of a `TileRow`."""
+        _, wide, batch, part, row, count, first_panel, panels, first, stop, index = at = TileRow(*position)
         a, width = self.a + self.batches[batch * 4] + self._shift(part, row - index * self.tile.height), self.tile.width
         (b, start, end), panel_stride = self._pass(batch, first_panel, first, stop), as_index(self.b_panel_stride)
         pitch = width if self.b_pitch is None else self.b_pitch
-        ahead, coming = self.ahead, self._coming(batch, row, first_panel, panels, first, stop, index)
         if self.widens:
             b, panel_stride = Pointer.at(wide, FLOAT32), self.pass_depth * width
         is_fetched = self.b_pitch is None and self.tile.height > 1 and not self.quantised
-        slab = Pointer.at(tiles, accumulator_dtype(self.a.dtype))
 
         def runs(top: Val, height: int) -> Iterator[Run]:
             rows = [minimum(top + i, row + count - 1) for i in range(height)]
@@ -204,17 +222,13 @@ class Gemm:
                 yield Run([self._start(a + offset, each, tap) for each in rows], depth, length)
 
         def multiply(tile: MicroKernel) -> None:
-            for panel in loop(0, panels):
-                with when(stop.equals(self.run_count)):
-                    self._prefetch(batch, row, first_panel + panel)
-                saved = slab + panel * width
+            for panel, saved, prefetch in self._panels(at):
                 for height in tile.dispatch_height(count):
                     sums = tile.zeros(height, saved.dtype)
                     for run in runs(row, height):
-                        fetched = coming + panel * ahead.panel_stride + run.depth * ahead.stride
-                        prefetch = WeightPrefetch(fetched, ahead.stride, ahead.tiles) if is_fetched else None
                         weights = b + panel * panel_stride + run.depth * pitch
-                        tile.multiply(sums, run.starts, weights, run.length, self.b_pitch, prefetch)
+                        ahead = prefetch(run.depth) if is_fetched else None
+                        tile.multiply(sums, run.starts, weights, run.length, self.b_pitch, ahead)
                     tile.add_to(saved, sums, SLAB_PITCH, has_sums=first > 0)
 
         if not self.tile.dots.saturates:
@@ -228,15 +242,15 @@ class Gemm:
             multiply(self.tile)
             for i in loop(0, select(large > 0, count, 0)):
                 for run in runs(row + i, 1):
-                    repair_row(self.tile, slab + i * SLAB_PITCH, run, b, panels, panel_stride)
+                    repair_row(self.tile, self._sums(at) + i * SLAB_PITCH, run, b, panels, panel_stride)
 
-    def _coming(self, batch: Val, row: Val, panel: Val, panels: Val, first: Val, stop: Val, index: Val) -> Pointer:
+    def _coming(self, at: TileRow) -> Pointer:
         """Returns what a row of tiles prefetches at depth 0: its share of the next pass, or of the input."""
-        (b, start, end), ahead = self._pass(batch, panel, first, stop), self.ahead
+        (b, start, end), ahead = self._pass(at.batch, at.first_panel, at.first, at.stop), self.ahead
         pitch = self.tile.width if self.b_pitch is None else self.b_pitch
-        following = select(stop < self.run_count, end * pitch, panels * self.b_panel_stride)
-        next_pass = b + following + (index * (end - start) - start) * ahead.stride
-        next_input = Pointer.at(ahead.input.address, b.dtype) + (row + ahead.lead) * ahead.input_size // self.rows
+        following = select(at.stop < self.run_count, end * pitch, at.panels * self.b_panel_stride)
+        next_pass = b + following + (at.index * (end - start) - start) * ahead.stride
+        next_input = Pointer.at(ahead.input.address, b.dtype) + (at.row + ahead.lead) * ahead.input_size // self.rows
         return next_input.or_else(ahead.input_size > 0, next_pass)
 
     def _start(self, a: Pointer, row: Val, tap: Val) -> Pointer:
@@ -292,6 +306,7 @@ class RightOperand:
     is_packed: bool
     columns: int
     quantised: PackedWeights | None = None  # if the panels are their levels
+    most_prefetchers: int = USUAL_PREFETCHERS
 
 
 @dataclass(frozen=True)
@@ -374,6 +389,7 @@ def should_stream(image: View, weights: View) -> bool:
 
 def _lookahead(a: LeftOperand, b: RightOperand, tiles: int, slab_panels: int) -> Lookahead:
     rows, depth = a.batches.rows, b.panels.shape[-2]
+    most = USUAL_PREFETCHERS if a.streamed else b.most_prefetchers
     if a.streamed:
         size = a.streamed.size * a.streamed.dtype.itemsize // b.panels.dtype.itemsize
         stride = -(-size * b.tile.height // (rows.size * slab_panels * depth))
@@ -383,7 +399,7 @@ def _lookahead(a: LeftOperand, b: RightOperand, tiles: int, slab_panels: int) ->
     return Lookahead(
         stride=Size(stride),
         panel_stride=Size(panel_stride),
-        tiles=4 if tiles >= 4 else 2,
+        tiles=next((count for count in (most, USUAL_PREFETCHERS) if count <= tiles), 2),
         input=Address(a.streamed or rows),
         input_size=Size(size),
         lead=Size(a.lead + 2 * b.tile.height),

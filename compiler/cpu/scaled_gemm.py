@@ -22,7 +22,7 @@ from compiler.codegen.language import Val, Var, as_index, constant, count_lanes,
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import spans
 from compiler.cpu.block_scaling import BLOCK, GRAIN, SQUARES, ScaledArithmetic
-from compiler.cpu.gemm import SLAB_PITCH, Gemm
+from compiler.cpu.gemm import SLAB_PITCH, Gemm, TileRow
 from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step
 from compiler.dtypes import FLOAT32
 
@@ -94,33 +94,14 @@ class ScaledGemm(Gemm):
                 excess.set(terms + excess.get())
         excesses.store(Span(row), reduce_lanes("add", excess.get()))
 
-    def _multiply(
-        self,
-        tiles: Val,
-        wide: Val,
-        batch: Val,
-        part: Val,
-        row: Val,
-        count: Val,
-        first_panel: Val,
-        panels: Val,
-        first: Val,
-        stop: Val,
-        index: Val,
-    ) -> None:
-        tile, ahead = self.tile, self.ahead
-        coming = self._coming(batch, row, first_panel, panels, first, stop, index)
-        for panel in loop(0, panels):
-            with when(stop.equals(self.run_count)):
-                self._prefetch(batch, row, first_panel + panel)
-            saved = Pointer.at(tiles, FLOAT32) + panel * tile.width
-            for height in tile.dispatch_height(count):
-                for run in loop(first, stop):
-                    fetched = coming + panel * ahead.panel_stride + self.runs[run * 4 + 1] * ahead.stride
-                    prefetch = WeightPrefetch(fetched, ahead.stride, ahead.tiles)
-                    record = self._record(part, run, index)
-                    products = self._products(record, height, first_panel + panel, run, prefetch)
-                    tile.add_to(saved, products, SLAB_PITCH, has_sums=run > 0)
+    def _multiply(self, *position: Val) -> None:
+        at = TileRow(*position)
+        for panel, saved, prefetch in self._panels(at):
+            for height in self.tile.dispatch_height(at.count):
+                for run in loop(at.first, at.stop):
+                    record, ahead = self._record(at.part, run, at.index), prefetch(self.runs[run * 4 + 1])
+                    products = self._products(record, height, at.first_panel + panel, run, ahead)
+                    self.tile.add_to(saved, products, SLAB_PITCH, has_sums=run > 0)
 
     def _products(self, record: Pointer, height: int, panel: Val, run: Val, ahead: WeightPrefetch) -> list[list[Var]]:
         """Multiplies one run of a tile, and takes the scales out again."""

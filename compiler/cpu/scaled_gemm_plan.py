@@ -20,7 +20,7 @@ from compiler.graph.view import View
 from compiler.target import Target
 
 MAX_DEPTH = 1 << 14  # which bounds a thread's records
-MANY_TILES = 16  # so many prefetch two cache lines each for a GRAIN. More prefetches than needed slow the tile
+MOST_PREFETCHERS = 16  # so many take two cache lines each for a GRAIN. More prefetches than needed slow the tile
 
 
 class ScaledGemmPlanner:
@@ -43,10 +43,9 @@ class ScaledGemmPlanner:
             return None
         if not a.fusion:  # a block is read all at once
             a = replace(a, lead=a.lead + min(rows, MAX_BLOCK_ROWS))
-        gemm = gemm_kernel(a, RightOperand(tile, scaled.panels, True, columns), epilogue, threads, runs)
+        b = RightOperand(tile, scaled.panels, True, columns, most_prefetchers=MOST_PREFETCHERS)
+        gemm = gemm_kernel(a, b, epilogue, threads, runs)
         tiles = -(-gemm.block_rows.number // tile.height)
-        if tiles >= MANY_TILES and not a.streamed:
-            gemm = replace(gemm, ahead=replace(gemm.ahead, tiles=MANY_TILES))
         records = View.dense((threads, len(runs.table), tiles, record_size(tile, arithmetic.dtype)), arithmetic.dtype)
         return ScaledGemm(
             **vars(gemm),

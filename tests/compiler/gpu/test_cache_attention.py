@@ -172,25 +172,28 @@ def test_without_tf32_it_keeps_float32s_digits(simulate):
     simulate(CASES["prefill"], "sm_80", "fp32", options={"tf32": False})
 
 
-def multiply_by_mma(self, lefts, right, sums):
-    """Stands in for the WGMMA statement, and reads the same swizzled rows."""
+def multiply_by_mma(dtype, lefts, rights, sums, transposes_b=False):
+    """Stands in for the WGMMA statement, and reads the same swizzled rows. A descriptor is a matrix and an offset."""
     lane, zero = machine.gpu().thread_index() % ptx.WARP, ptx.shared_memory().to(FLOAT32)
-    results = sums[:] or [zero] * (self._step // 2)
-    for i, left in enumerate(lefts):
+    results = [zero] * sums if isinstance(sums, int) else sums[:]
+    for left, (start, row_bytes, offset) in zip(lefts, rights, strict=True):
         for j in range(0, len(results) // 4, 2):
-            if sums:
-                pair = ptx.ldmatrix(self._chunk(right, lane % 16 + 16 * i, lane // 16 + j), transposed=True)
-            else:
-                pair = ptx.ldmatrix(self._chunk(right, lane % 8 + lane // 16 * 8 + 8 * j, lane // 8 % 2 + 2 * i))
+            row, chunk = (
+                (lane % 16, lane // 16 + j) if transposes_b else (lane % 8 + lane // 16 * 8 + 8 * j, lane // 8 % 2)
+            )
+            address = (row + offset // row_bytes) * row_bytes + (chunk + offset % row_bytes // 16 ^ row % 8) * 16
+            pair = ptx.ldmatrix(start + address, transposed=transposes_b)
             for first, fragment in (4 * j, pair[:2]), (4 * j + 4, pair[2:]):
-                results[first : first + 4] = ptx.mma_sync(self._dtype, left, fragment, results[first : first + 4])
+                results[first : first + 4] = ptx.mma_sync(dtype, left, fragment, results[first : first + 4])
     return results
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [Case(23, 64, 70), Case(23, 64, 300, window=260)], ids=["whole", "split"])
 def test_hoppers_kernel_around_its_products(simulate, monkeypatch, case):
-    monkeypatch.setattr(WgmmaAttention, "_multiply", multiply_by_mma)
+    for module in "wgmma_attention", "wgmma_instruction":
+        monkeypatch.setattr(f"compiler.cuda.{module}.multiply_registers", multiply_by_mma)
+    monkeypatch.setattr("compiler.cuda.wgmma_attention.matrix_descriptor", lambda *given: given)
     monkeypatch.setattr(WgmmaAttention, "_await_copies", lambda _: ptx.cp_async_wait(0))
     simulate(case, "sm_90a", "fp16")
 
