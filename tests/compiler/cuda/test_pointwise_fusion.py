@@ -226,3 +226,25 @@ def test_a_float32_prologue_sees_the_digits_that_tf32_lacks(cuda):
     x = arrays({"x": (300, 64)})["x"] + 1000
     constants = {"mean": np.float32(1000), "w": (64, 64)}
     assert is_fused(cuda("t = Sub(x, mean) n = MatMul(t, w) y = Relu(n)", {"x": x}, constants, precision="fp32"), "t")
+
+
+PROLOGUES = {
+    "of a slice": ("s = Slice(x, first, stop, last) t = Mul(s, gain) n = MatMul(t, w)", (3, 70, 96), (64,), (64, 24)),
+    "read twice": ("s = Sigmoid(x) t = Mul(x, s) n = MatMul(t, w)", (2, 64), (), (64, 7)),
+    "with a mask": ("m = Greater(gain, zero) t = Where(m, x, gain) n = MatMul(t, w)", (130, 72), (72,), (72, 500)),
+    "of a line": (
+        "p = Transpose<perm=[0,2,1]>(x) t = PRelu(p, gain) n = Conv(t, w)",
+        (5, 99, 32),
+        (32, 1),
+        (40, 32, 1),
+    ),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", PROLOGUES)
+def test_other_prologues(cuda, name):
+    body, shape, gain, weights = PROLOGUES[name]
+    constants = {"first": [16], "stop": [80], "last": [-1], "zero": np.float32(0), "gain": gain, "w": weights}
+    used = {key: value for key, value in constants.items() if key in body}
+    assert is_fused(cuda(f"{body} y = Relu(n)", {"x": shape}, used, precision="fp32"), "t")
