@@ -66,12 +66,12 @@ class TileRow(NamedTuple):
     batch: Val
     part: Val  # the thread
     row: Val
-    count: Val  # of rows
+    rows: Val
     first_panel: Val
     panels: Val
     first: Val  # of the pass's runs
     stop: Val
-    index: Val  # among the block's rows of tiles
+    number: Val  # among the block's rows of tiles
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ class Gemm:
         (b, start, end), ahead = self._pass(at.batch, at.first_panel, at.first, at.stop), self.ahead
         pitch = self.tile.width if self.b_pitch is None else self.b_pitch
         following = select(at.stop < self.run_count, end * pitch, at.panels * self.b_panel_stride)
-        next_pass = b + following + (at.index * (end - start) - start) * ahead.stride
+        next_pass = b + following + (at.number * (end - start) - start) * ahead.stride
         next_input = Pointer.at(ahead.input.address, b.dtype) + (at.row + ahead.lead) * ahead.input_size // self.rows
         return next_input.or_else(ahead.input_size > 0, next_pass)
 

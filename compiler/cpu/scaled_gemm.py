@@ -97,9 +97,9 @@ class ScaledGemm(Gemm):
     def _multiply(self, *position: Val) -> None:
         at = TileRow(*position)
         for panel, saved, prefetch in self._panels(at):
-            for height in self.tile.dispatch_height(at.count):
+            for height in self.tile.dispatch_height(at.rows):
                 for run in loop(at.first, at.stop):
-                    record, ahead = self._record(at.part, run, at.index), prefetch(self.runs[run * 4 + 1])
+                    record, ahead = self._record(at.part, run, at.number), prefetch(self.runs[run * 4 + 1])
                     products = self._products(record, height, at.first_panel + panel, run, ahead)
                     self.tile.add_to(saved, products, SLAB_PITCH, has_sums=run > 0)
 
