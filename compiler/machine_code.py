@@ -62,16 +62,25 @@ def _build_in_parallel(kernels: list[tuple[str, Kernel]], target: Target, cache:
     """
     wanted = min(len(kernels) // KERNELS_PER_PROCESS, len(build_cores())) - 1
     with free_cores(wanted) as others, ExitStack() as stack:
-        own, *shares = (kernels[number :: others + 1] for number in range(others + 1))
+        claims = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pacebot-claims-")))
         path = os.pathsep.join([str(Path(__file__).parent.parent), *sys.path])
         command, environment = [sys.executable, "-P", "-m", __name__], os.environ | {"PYTHONPATH": path}
-        for share in shares:
+        for _ in range(others):
             with suppress(OSError), tempfile.TemporaryFile() as job:  # a pipe would wait for the subprocess's imports
-                _KernelPickler(job).dump((target, share))
+                _KernelPickler(job).dump((kernels, target, claims))
                 job.seek(0)
                 stack.enter_context(subprocess.Popen(command, stdin=job, env=environment))
-        for name, kernel in own:
-            _cached_or_built(name, kernel, target, cache)
+        _build_unclaimed(kernels, target, claims, cache)
+
+
+def _build_unclaimed(kernels: list[tuple[str, Kernel]], target: Target, claims: Path, cache: Cache) -> None:
+    """Build each kernel that no other process has begun. Equal shares would be uneven: some take 20 times as long."""
+    for name, kernel in kernels:
+        try:
+            (claims / name).mkdir()
+        except FileExistsError:
+            continue
+        _cached_or_built(name, kernel, target, cache)
 
 
 class _KernelPickler(pickle.Pickler):
@@ -84,9 +93,8 @@ class _KernelPickler(pickle.Pickler):
 
 
 def _main(job: bytes) -> None:
-    target, kernels = pickle.loads(job)
-    for name, kernel in kernels:
-        _cached_or_built(name, kernel, target, Cache())
+    kernels, target, claims = pickle.loads(job)
+    _build_unclaimed(kernels, target, claims, Cache())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Checks that kernels build in subprocesses, and in this process when none can start."""
 
+import time
+
 from compiler import machine_code
 from tests.compiler.models import kinds
 
@@ -12,7 +14,15 @@ def test_kernels_built_by_other_processes_are_the_same(cpu, tmp_path, monkeypatc
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for locks that no other test holds
     monkeypatch.setattr(machine_code, "build_cores", lambda: range(2))
     built, schedule_for = [], machine_code.schedule_for
-    monkeypatch.setattr(machine_code, "schedule_for", lambda target: built.append(target) or schedule_for(target))
+
+    def once_the_other_has_built_one(target):
+        deadline = time.monotonic() + 60
+        while not any(tmp_path.glob("cache/compiler/kernel-*")) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        built.append(target)
+        return schedule_for(target)
+
+    monkeypatch.setattr(machine_code, "schedule_for", once_the_other_has_built_one)
     assert cpu(*model).fingerprint == here
     assert 0 < len(built) < len([*tmp_path.glob("cache/compiler/kernel-*")])
 
