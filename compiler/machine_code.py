@@ -1,5 +1,6 @@
 """Builds each kernel's machine code, in parallel on the free cores, unless the cache has it."""
 
+import io
 import os
 import pickle
 import subprocess
@@ -65,9 +66,12 @@ def _build_in_parallel(kernels: list[tuple[str, Kernel]], target: Target, cache:
         claims = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pacebot-claims-")))
         path = os.pathsep.join([str(Path(__file__).parent.parent), *sys.path])
         command, environment = [sys.executable, "-P", "-m", __name__], os.environ | {"PYTHONPATH": path}
+        pickled = io.BytesIO()
+        if others:
+            _KernelPickler(pickled).dump((kernels, target, claims))
         for _ in range(others):
             with suppress(OSError), tempfile.TemporaryFile() as job:  # a pipe would wait for the subprocess's imports
-                _KernelPickler(job).dump((kernels, target, claims))
+                job.write(pickled.getvalue())
                 job.seek(0)
                 stack.enter_context(subprocess.Popen(command, stdin=job, env=environment))
         _build_unclaimed(kernels, target, claims, cache)
