@@ -145,20 +145,12 @@ def back_to_back_candidates(
     shape = tiles.GemmShape(rows, columns, 1, sum(steps), row_bytes, 1, 1, len(products), next_columns=b.shape[0])
 
     def kernel(choice: tiles.TileChoice) -> BackToBackGemm:
-        slab, (bands, across) = Slab.of(choice.ring, b.shape[0], dtype.itemsize), choice.tiles
+        slab = Slab.of(choice.ring, b.shape[0], dtype.itemsize)
         weights = TensorMapAddress(b, _tiling(b, (slab.row_bytes // dtype.itemsize, slab.columns)))
-        return BackToBackGemm(
-            ring=choice.ring,
-            producers=tuple(_tma_producer(choice, form, [own]) for form, own in zip(products, matrices, strict=True)),
-            steps=(*sizes(steps), len(slab.stages)),
-            splits=1,
-            is_rows_first=Size(False),
-            neighbours=Size(across),
-            tiles=Size(bands),
-            clusters=Size(choice.clusters),
-            results=replace(results, ragged=False),
-            next=NextProduct(weights, dtype, slab, replace(next_results, ragged=next_columns != slab.columns)),
-        )
+        following = NextProduct(weights, dtype, slab, replace(next_results, ragged=next_columns != slab.columns))
+        producers = [_tma_producer(choice, form, [own]) for form, own in zip(products, matrices, strict=True)]
+        plain = _kernel(choice, producers, steps, results, is_rows_first=False)
+        return BackToBackGemm(**vars(replace(plain, steps=(*plain.steps, len(slab.stages)))), next=following)
 
     return [*map(kernel, tiles.rank_wgmma([shape], processors))]
 
@@ -215,7 +207,7 @@ def _kernel(
         splits=Size(choice.splits) if choice.splits > 1 else 1,
         is_rows_first=Size(is_rows_first),
         neighbours=Size(down if is_rows_first else across),
-        tiles=Size(down * across),
+        tiles=Size(choice.blocks // choice.splits),
         clusters=Size(choice.clusters),
         results=replace(results, ragged=gemm.columns * gemm.matrices % tile.columns != 0),
     )
