@@ -10,7 +10,7 @@ from compiler.codegen.kernel import Size, arguments, buffers, sizes
 from compiler.codegen.language import Index, Val, when
 from compiler.codegen.schedule import JobKernel, Launch
 from compiler.gpu.thread_per_job import SMALL_THREADS, ThreadPerJob
-from compiler.graph.graph import merge_origins
+from compiler.graph.graph import merge_origins, merge_parts
 
 MAX_FUSED_KERNELS = 32
 MAX_FUSED_JOBS = 1 << 17  # this many jobs take about as long as a launch
@@ -61,7 +61,7 @@ def _fuse(run: list[Launch], warp: int) -> Launch:
     bodies = tuple(filter(None, (_small_body(launch, warp) for launch in run)))
     nodes = [launch.node for launch in run]
     *starts, end = accumulate((body.jobs.number + -body.jobs.number % warp for body in bodies), initial=0)
-    output = replace(nodes[0].output, parts=[part for node in nodes for part in node.output.parts or [node.output]])
+    output = replace(nodes[0].output, parts=merge_parts(*nodes))
     kind = next((launch.kind for launch in run if launch.kind not in ("copy", "index check")), run[0].kind)
     node = replace(nodes[0], output=output, origins=merge_origins(*nodes))
     return Launch(ThreadPerJob.of(FusedJobs(Size(end), bodies, sizes(starts)), SMALL_THREADS), kind, node)

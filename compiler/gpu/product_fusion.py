@@ -14,7 +14,7 @@ from compiler.codegen.schedule import EpilogueParts, epilogue_of, view_of
 from compiler.dtypes import FLOAT32, FLOATS, INT32
 from compiler.gpu.unpacking import GROUP
 from compiler.graph.formula import Formula, Term
-from compiler.graph.graph import Graph, Node, Value, merge_origins
+from compiler.graph.graph import Graph, Node, Value, merge_origins, merge_parts
 from compiler.graph.primitives import Conv, Map, MatMul, PackedMatMul
 from compiler.graph.view import View
 
@@ -41,8 +41,7 @@ class FusedProduct:
     @property
     def node(self) -> Node:
         """The node that the kernel is known by."""
-        parts = [part for node in (self.last, *self.followers) for part in node.output.parts or [node.output]]
-        output = replace(self.last.output, parts=parts)
+        output = replace(self.last.output, parts=merge_parts(self.last, *self.followers))
         return replace(self.last, output=output, origins=merge_origins(self.last, *self.absorbed))
 
     def epilogue(self) -> EpilogueParts:

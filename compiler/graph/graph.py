@@ -104,6 +104,11 @@ class Node:
         return 1 < self.op.groups == self.inputs[0].shape[1] == self.output.shape[1]
 
 
+def merge_parts(*nodes: Node) -> list[Value]:
+    """Return the model's values that these nodes compute."""
+    return [part for node in nodes for part in node.output.parts or [node.output]]
+
+
 def merge_origins(*nodes: Node) -> frozenset[Origin]:
     return frozenset(origin for node in nodes for origin in node.origins)
 
