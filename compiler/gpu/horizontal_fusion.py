@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, takewhile
 
 from compiler.codegen.kernel import Size, arguments, buffers, sizes
 from compiler.codegen.language import Index, Val, when
 from compiler.codegen.schedule import JobKernel, Launch
 from compiler.gpu.thread_per_job import SMALL_THREADS, ThreadPerJob
 from compiler.graph.graph import merge_origins, merge_parts
+from compiler.graph.view import Buffer
 
 MAX_FUSED_KERNELS = 32
 MAX_FUSED_JOBS = 1 << 17  # this many jobs take about as long as a launch
@@ -26,20 +27,63 @@ class FusedJobs:
     starts: tuple[Index, ...]
 
     def run(self, job: Val) -> None:
-        for body, start in zip(self.bodies, self.starts, strict=True):
-            with when((job - start).is_within(body.jobs)):
-                body.run(job - start)
+        self._dispatch(job, range(len(self.bodies)))
+
+    def _dispatch(self, job: Val, among: range) -> None:
+        """Finds the job's kernel by binary search: each test reads arguments and code that are in no cache yet."""
+        if half := len(among) // 2:
+            is_in_first_half = job < self.starts[among[half]]
+            with when(is_in_first_half):
+                self._dispatch(job, among[:half])
+            with when(~is_in_first_half):
+                self._dispatch(job, among[half:])
+            return
+        body, own = self.bodies[among[0]], job - self.starts[among[0]]
+        with when(own.is_within(body.jobs)):
+            body.run(own)
+
+
+@dataclass
+class Group:
+    """Launches that will become one."""
+
+    is_small: bool
+    launches: list[Launch] = field(default_factory=list)
+    written: set[Buffer] = field(default_factory=set)
+    argument_count: int = 0
+
+    def has_room(self, launch: Launch) -> bool:
+        return len(self.launches) < MAX_FUSED_KERNELS and self.argument_count + _count_arguments(launch) < MAX_ARGUMENTS
+
+    def add(self, launch: Launch) -> None:
+        self.launches.append(launch)
+        self.written.update(buffers(launch.kernel, is_written=True))
+        self.argument_count += _count_arguments(launch)
 
 
 def fuse_horizontally(launches: Sequence[Launch], warp: int) -> list[Launch]:
-    """Merges consecutive small launches that do not read each other's results, such as a recommender's lookups."""
-    runs: list[list[Launch]] = []
+    """Merges small launches that do not read each other's results, such as a recommender's lookups.
+
+    Within a stretch of small launches, each joins the earliest group that it can. Parallel chains then advance side by
+    side, in as many launches as the longest has.
+    """
+    groups: list[Group] = []
     for launch in launches:
-        if runs and _can_join(runs[-1], launch, warp):
-            runs[-1].append(launch)
-        else:
-            runs.append([launch])
-    return [_fuse(run, warp) if len(run) > 1 else run[0] for run in runs]
+        is_small = _small_body(launch, warp) is not None
+        if not (is_small and (group := _earliest_group(groups, launch))):
+            groups.append(group := Group(is_small))
+        group.add(launch)
+    return [_fuse(group.launches, warp) if len(group.launches) > 1 else group.launches[0] for group in groups]
+
+
+def _earliest_group(groups: list[Group], launch: Launch) -> Group | None:
+    read = buffers(launch.kernel, is_written=False)
+    reachable = takewhile(lambda group: group.is_small and group.written.isdisjoint(read), reversed(groups))
+    return next((group for group in reversed([*reachable]) if group.has_room(launch)), None)
+
+
+def _count_arguments(launch: Launch) -> int:
+    return len([*arguments(launch.kernel)]) + 1  # with its first job
 
 
 def _small_body(launch: Launch, warp: int) -> JobKernel | None:
@@ -47,14 +91,6 @@ def _small_body(launch: Launch, warp: int) -> JobKernel | None:
         return None
     body = launch.kernel.body
     return body if body.jobs.number <= MAX_FUSED_JOBS and getattr(body, "team", 1) in (1, warp) else None
-
-
-def _can_join(run: list[Launch], launch: Launch, warp: int) -> bool:
-    if not (_small_body(launch, warp) and _small_body(run[0], warp) and len(run) < MAX_FUSED_KERNELS):
-        return False
-    written = {buffer for each in run for buffer in buffers(each.kernel, is_written=True)}
-    fits = sum(len([*arguments(each.kernel)]) + 1 for each in (*run, launch)) < MAX_ARGUMENTS
-    return fits and written.isdisjoint(buffers(launch.kernel, is_written=False))
 
 
 def _fuse(run: list[Launch], warp: int) -> Launch:
