@@ -24,10 +24,13 @@ def join_in_place(graph: Graph, target: Target) -> None:
         return
     usual, producers, roots = _default_views(graph, target), graph.producers(), graph.roots()
     outputs = {roots.get(value, value) for value in graph.outputs.values()}
+    earliest = {part: join for join, _ in reversed(joins) for part in join.inputs}
     for join, axis in reversed(joins):  # a later one may hold all of an earlier one, as in a DenseNet
-        whole = join.output
+        whole, parts = join.output, set(join.inputs)
         whole.view = whole.view or (None if whole in outputs else _view_of_adjacent_parts(join, axis)) or usual[whole]
         for part, slot in zip(join.inputs, whole.view.split(axis, _lengths(join, axis)), strict=True):
+            if not parts.issuperset(earliest[part].inputs):
+                continue  # one of the two must copy it, and the later one's copy can share a launch or overlap others
             source, view = _trace_to_source(part, slot, producers)
             is_free = source in producers and not source.view and source not in outputs and source not in caches
             if view and is_free and source.dtype == whole.dtype and _can_write(producers[source], view, usual[source]):
