@@ -1,8 +1,9 @@
 """GEMV fusion: on a GPU, turns the product of one row and constant weights into a reduction for each column.
 
 That fills the GPU, where a tiled kernel would leave most of it idle. Maps that read slices of the product, such as a
-recurrence's gates, do their own reductions, so the product needs no kernel. Other large products of 16-bit weights are
-left to gpu/gemv.py. It assumes that `choose_precision` has run.
+recurrence's gates, do their own reductions, so the product needs no kernel. A small product also recomputes a short
+formula that makes its row. Other large products of 16-bit weights are left to gpu/gemv.py. It assumes that
+`choose_precision` has run.
 """
 
 from collections.abc import Sequence
@@ -20,12 +21,13 @@ from compiler.target import Target
 
 MAX_SLICES = 4
 MIN_GEMV_WEIGHTS = 1 << 18
+MAX_ROW_INSTRUCTIONS = 1 << 21  # over all columns. More would take longer than the launch that they save
 
 
 def fuse_vector_products(graph: Graph, target: Target) -> None:
     if target.name == "cpu":
         return
-    readers, replacements = graph.readers(), dict[Node, list[Node]]()
+    producers, readers, replacements = graph.producers(), graph.readers(), dict[Node, list[Node]]()
     for product in filter(_is_vector_product, graph.nodes):
         output = product.output
         starts = {
@@ -45,6 +47,10 @@ def fuse_vector_products(graph: Graph, target: Target) -> None:
         else:
             copy = Node(Map(Formula.copy(output.dtype), output.shape), [output], output, product.origins)
             replacements[product] = _with_reductions(copy, product, {output: 0})
+            maker = producers.get(row := product.inputs[0])
+            is_only_multiplied = readers[row] == {product} and row not in product.extras
+            if maker and maker not in replacements and is_only_multiplied and _is_cheap(maker, weights):
+                replacements[maker] = _absorb_row(maker, replacements[product])
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
 
 
@@ -53,6 +59,24 @@ def _make_independent(maps: Sequence[Node]) -> None:
     for first, second in permutations(maps, 2):
         if first.output in second.inputs and first.output.shape == second.output.shape:
             absorb(first, second, (second.output.shape, ()))
+
+
+def _is_cheap(maker: Node, weights: Value) -> bool:
+    """Whether each column of the product can afford to compute the row for itself."""
+    if not isinstance(maker.op, Map) or maker.op.axes:
+        return False
+    return len(maker.op.formula.instructions) * weights.size <= MAX_ROW_INSTRUCTIONS
+
+
+def _absorb_row(maker: Node, nodes: list[Node]) -> list[Node]:
+    """Let the reduction among `_with_reductions`' nodes do the maker's work. Return what replaces the maker."""
+    reduction = nodes[-2]
+    assert isinstance(reduction.op, Map)
+    [flatten] = (node for node in nodes if node.output is reduction.inputs[0])
+    if not absorb(replace(maker, output=flatten.output), reduction, (reduction.op.space, reduction.op.axes)):
+        return [maker]
+    nodes.remove(flatten)
+    return []
 
 
 def _is_vector_product(node: Node) -> bool:
