@@ -31,8 +31,10 @@ from benchmarks.speed.interleaved_timing import table_row
 from runners.host.files import atomic_write
 from runners.zoo import ROWS, SUITES
 
-# The recipes that take longest to compile. They start first, so that none of them is left to finish alone.
-SLOWEST = ("nasnet", "densenet121", "tinyllama", "t5_encoder", "bert_large", "inception_v4", "dpn92")
+# The recipes that take longest start first, so that none of them is left to finish alone. Those with the most kinds of
+# layer for max-autotune to time also go first at the GPU's lock.
+URGENT = ("nasnet", "densenet")
+SLOWEST = (*URGENT, "dpn", "inception", "llama", "yolo", "resnext", "resnet", "unet", "mobilenet", "tinyllama", "t5")
 FEWEST_COMPILE_THREADS = 3  # of inductor's
 INT8_ROW, FP16_ROW, INT8_BATCH = "resnet50v1_int8", "resnet50v1_fp16", 256
 HEADING = (
@@ -51,7 +53,7 @@ def measure_card() -> Record:
 
 
 def measure_row(name: str, compile_threads: int, autotunes: bool) -> Record:
-    lock = GpuLock()
+    lock = GpuLock(is_urgent=ROWS[name].recipe.name.startswith(URGENT))
     from benchmarks.speed.cuda_one_row import measure_against_torch
     from benchmarks.speed.torch_models import cuda_graphs
 
@@ -64,6 +66,12 @@ def measure_int8() -> Record:
     from benchmarks.speed.cuda_one_row import measure_side_by_side
 
     return measure_side_by_side([ROWS[INT8_ROW], ROWS[FP16_ROW]], INT8_BATCH, lock)
+
+
+def starting_order(name: str) -> int:
+    return next(
+        (rank for rank, prefix in enumerate(SLOWEST) if ROWS[name].recipe.name.startswith(prefix)), len(SLOWEST)
+    )
 
 
 def in_own_process(measure: Callable[..., Record], *arguments: object) -> Record:
@@ -133,7 +141,7 @@ def main() -> int:
     if arguments.jobs < 1:
         parser.error("--jobs must be 1 or more")
 
-    names = sorted(dict.fromkeys(arguments.rows), key=lambda name: not ROWS[name].recipe.name.startswith(SLOWEST))
+    names = sorted(dict.fromkeys(arguments.rows), key=starting_order)
     threads, rows = max(cores // min(arguments.jobs, len(names)), FEWEST_COMPILE_THREADS), dict[str, Record]()
     with ThreadPoolExecutor(arguments.jobs) as jobs:
         card_job = jobs.submit(in_own_process, measure_card)

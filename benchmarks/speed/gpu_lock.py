@@ -13,13 +13,15 @@ from compiler.locks import gpu_lock
 
 QUIET_CORES = 2
 POLL_SECONDS = 0.002  # max-autotune takes the lock tens of thousands of times, for about 10 ms each
+URGENT_POLL_SECONDS = 0.0003  # whoever asks more often gets it more often
 LONGEST_SECONDS = 90  # a process that holds the GPU longer has hung, and would stop all others
 
 
 class GpuLock:
     """Making one moves this thread, and whatever it starts, off the quiet cores."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_urgent: bool = False) -> None:
+        self._poll_seconds = URGENT_POLL_SECONDS if is_urgent else POLL_SECONDS
         self._file = gpu_lock(0)  # the compiler holds it too, while it tunes
         cores = sorted(os.sched_getaffinity(0))
         self._quiet, self._busy = cores[:QUIET_CORES], cores[QUIET_CORES:] or cores
@@ -33,7 +35,7 @@ class GpuLock:
             yield
             return
         asked = time.perf_counter()
-        with self._file.acquire(poll_interval=POLL_SECONDS):
+        with self._file.acquire(poll_interval=self._poll_seconds):
             given = time.perf_counter()
             self.waited_seconds += given - asked
             os.sched_setaffinity(0, self._quiet)
