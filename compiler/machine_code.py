@@ -1,5 +1,6 @@
 """Builds each kernel's machine code, in parallel on the free cores, unless the cache has it."""
 
+import gc
 import io
 import os
 import pickle
@@ -38,9 +39,20 @@ def machine_code(kernels: Iterable[Kernel], target: Target, cache: Cache) -> dic
 
 def _cached_or_built(name: str, kernel: Kernel, target: Target, cache: Cache) -> bytes:
     if (code := cache.read(name)) is None:
-        code = schedule_for(target).build(kernel)
+        with _garbage_collection_paused():
+            code = schedule_for(target).build(kernel)
         cache.write(name, code)
     return code
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """A kernel's IR is many objects that all live until it is built. Searching them took a seventh of the time."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+            gc.disable()
+        yield
 
 
 @contextmanager
