@@ -1,8 +1,11 @@
-"""Winograd convolution on a CPU, for windows with stride 1 over a channels-last image.
+"""Winograd convolution on a CPU, over a channels-last image.
 
 The output is cut into patches of a few pixels (the literature's tiles; "tile" here means the micro-kernel). After
 transforming a patch's inputs and the filters, each point of the transform needs one multiplication: 36 for F(4 x 4, 3 x
 3), where direct convolution needs 144.
+
+A window with stride 2 is decomposed into phases (polyphase, or space-to-depth): the even and odd pixels of each axis
+count as further channels, under a window of half the size and stride 1.
 
 A job takes a block of patches and a slab (a range of weight panels) through all three stages. It keeps the
 intermediates in its thread's scratch memory: the transformed inputs as [point, patch, channel], and one panel's
@@ -26,6 +29,7 @@ import numpy as np
 
 from compiler.codegen.direct_convolution import DirectConvolution
 from compiler.codegen.epilogue import Epilogue
+from compiler.codegen.gemm_layout import zero_padded
 from compiler.codegen.kernel import Address, OutputAddress, Size, Stage, sizes
 from compiler.codegen.language import (
     Index,
@@ -70,10 +74,12 @@ class PaddedImage:
     sizes: tuple[Index, ...]  # height and width
     strides: tuple[Index, ...]  # of the batch, the height and the width
     pads: tuple[Index, ...]
+    steps: tuple[int, ...]  # the window's strides
 
     @staticmethod
     def of(image: View, window: Window) -> PaddedImage:
-        return PaddedImage(Address(image), sizes(image.shape[1:3]), sizes(image.strides[:3]), sizes(window.pads))
+        shape, strides = sizes(image.shape[1:3]), sizes(image.strides[:3])
+        return PaddedImage(Address(image), shape, strides, sizes(window.pads), window.strides)
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,8 @@ class Winograd:
     tile: MicroKernel
     image: PaddedImage
     zeros: Pointer
-    channels: Index  # per group, like `filters` and `group_panels`. A small count is a compile-time constant
+    channels: Index  # of all phases, per group like `filters` and `group_panels`. A small count is a constant
+    input_lanes: int
     ragged: bool
     weights: Pointer  # [panel, point, channel, column]
     filters: Size
@@ -138,14 +145,17 @@ class Winograd:
 
         The last patch is repeated to fill its tile, since stale data might be slow denormals.
         """
-        lowest, dtype = self.tile.heights[-1], self.inputs.dtype
-        ahead = as_index(self.image.strides[2]) * (PREFETCH_PATCHES * self.across.outputs)
-        for patch in loop(0, (count + (lowest - 1)) // lowest * lowest):
+        lowest, dtype, steps = self.tile.heights[-1], self.inputs.dtype, self.image.steps
+        ahead = as_index(self.image.strides[2]) * (PREFETCH_PATCHES * self.across.outputs * steps[1])
+        phases = math.prod(steps)
+        for turn in loop(0, (count + (lowest - 1)) // lowest * lowest * phases):
+            (patch, dy, dx), channels = unravel(turn, (0, *steps)), as_index(self.channels) // phases
             sample, y, x = self._corner(top + minimum(patch, count - 1))
+            y, x = y * steps[0] + dy, x * steps[1] + dx
             image = self.image.start + sample * self.image.strides[0] + group * self.channels
             table = Pointer.at(self._products(part, as_index(0)).address, INT64)  # that memory is idle for now
             self._locate_pixels(table, image, y - self.image.pads[0], x - self.image.pads[1])
-            for span in spans(0, groups * self.channels, self.tile.lanes * depth_step(dtype), self.ragged):
+            for span in spans(0, groups * channels, self.input_lanes, self.ragged):
                 pixels = [
                     [Pointer.at(table[i], image.dtype) for i in range(j, self.points, self.across.points)]
                     for j in range(self.across.points)
@@ -154,7 +164,7 @@ class Winograd:
                     for pixel in column[-self.down.outputs :]:
                         (pixel + span.start + ahead).prefetch()
                 columns = [self.down.of_inputs([pixel.load(span).to(dtype) for pixel in column]) for column in pixels]
-                target = self._inputs(part) + patch * self.pitch + span.start
+                target = self._inputs(part) + patch * self.pitch + turn % phases * channels + span.start
                 for row in zip(*columns, strict=True):
                     for value in self.across.of_inputs(row):
                         target.store(Span(0, span.lanes), value)
@@ -163,13 +173,12 @@ class Winograd:
     def _locate_pixels(self, table: Pointer, image: Pointer, top: Val, left: Val) -> None:
         """Fills the table with the address of each of a patch's inputs, or of zeros, a line at a time."""
         (height, width), (_, line, pixel), count = self.image.sizes, self.image.strides, self.across.points
-        xs = lane_numbers(count).to(INT64) + left
+        xs = lane_numbers(count).to(INT64) * self.image.steps[1] + left
         offsets, is_inside = xs * (as_index(pixel) * image.dtype.itemsize), xs.is_within(width)
         for i in range(self.down.points):
-            addresses = offsets + (image + (top + i) * line).address
-            table.store(
-                Span(i * count, count), select(is_inside & (top + i).is_within(height), addresses, self.zeros.address)
-            )
+            y = top + i * self.image.steps[0]
+            addresses = offsets + (image + y * line).address
+            table.store(Span(i * count, count), select(is_inside & y.is_within(height), addresses, self.zeros.address))
 
     def _multiply(self, part: Val, count: Val, panel: Val, group: Val) -> None:
         tile, size = self.tile, as_index(self.channels) * self.tile.width
@@ -270,25 +279,27 @@ def choose_transforms(
 
     `weights` is the shape [group, filter, channel, ...]. `gemm_cost` is that of each of the GEMM's multiply-adds.
     """
-    if len(window.sizes) != 2 or {*window.strides, *window.dilations} != {1}:
+    (groups, filters, channels), phases = weights[:3], math.prod(window.strides)
+    if window.dilations != (1, 1) or (phases > 1 and (groups > 1 or max(window.strides) > min(2, *window.sizes))):
         return None
-    groups, filters, channels = weights[:3]
-    inward, outward = (-(-size // target.lanes) for size in (channels, filters))
+    inward, outward, depth = -(-channels // target.lanes) * phases, -(-filters // target.lanes), channels * phases
 
     def cost(pair: Sequence[Transform]) -> float:
         patches, points = count_patches(pair, output), math.prod(axis.points for axis in pair)
-        if points * groups * filters * channels * FLOAT32.itemsize > MAX_WEIGHT_BYTES:
+        if points * groups * filters * depth * FLOAT32.itemsize > MAX_WEIGHT_BYTES:
             return math.inf
-        multiplying = channels * outward * math.hypot(patches, FETCH_COST)  # arithmetic hides fetching in part
+        multiplying = depth * outward * math.hypot(patches, FETCH_COST)  # arithmetic hides fetching in part
         return points * (multiplying + patches * (inward + outward) * TRANSFORM_COST / 2)
 
-    # Rounding errors grow with the points of both axes, but are negligible beside those of 16-bit weights.
-    most = 6 if min(window.sizes) > 1 else 10 if target.dtype in HALVES else 8
+    # Rounding errors grow with the points of both axes, but are negligible beside those of 16-bit weights. For 3 x 3
+    # filters, more than 6 x 6 points lose more in the cache than they save.
+    lengths = [-(-size // step) for size, step in zip(window.sizes, window.strides, strict=True)]
+    most = (6 if min(lengths) > 1 else 8) + 2 * (target.dtype in HALVES and not 1 < min(lengths) <= 3)
     choices = [
         [Transform(points - taps + 1, taps) for points in POINT_PAIRS if taps < points <= most]
         if taps > 1
         else [Transform(1, 1)]
-        for taps in window.sizes
+        for taps in lengths
     ]
     best = min(itertools.product(*choices), key=cost, default=None)
     direct = math.prod(window.sizes) * channels * outward * math.hypot(math.prod(output[:-1]), FETCH_COST)
@@ -305,6 +316,7 @@ def winograd_kernel(
     target: Target,
 ) -> Winograd:
     """The image and the output are channels last, and the weights are [group, filter, channel, down, across]."""
+    weights, phase_channels = _by_phase(weights, image.steps), weights.shape[2]
     (down, across), (groups, filters, channels) = transforms, weights.shape[:3]
     layout = (output[0], -(-output[1] // down.outputs), -(-output[2] // across.outputs))
     patches, points, threads = math.prod(layout), down.points * across.points, target.processors
@@ -328,7 +340,10 @@ def winograd_kernel(
     elif groups // slab_groups < threads:
         blocks = threads
     block_patches = -(-patches // (lowest * blocks)) * lowest
-    pitch = -(-slab_groups * channels // lanes) * lanes
+    # A phase's last vector is stored whole, and the next phase overwrites its spare lanes.
+    input_lanes = min(lanes, 1 << (phase_channels - 1).bit_length()) if channels > phase_channels else lanes
+    spare = -phase_channels % input_lanes if channels > phase_channels else 0
+    pitch = -(-(slab_groups * channels + spare) // lanes) * lanes
     point_stride = (block_patches * pitch // lanes | 1) * lanes  # odd, to avoid cache set conflicts
     return Winograd(
         down=down,
@@ -337,7 +352,9 @@ def winograd_kernel(
         image=image,
         zeros=Address(View.of(np.zeros(pitch, image.start.dtype))),
         channels=constant_or_size(channels),
-        ragged=dtype == FLOAT32 and channels % lanes != 0,  # AVX2 cannot mask bytes, and spare integers do no harm
+        input_lanes=input_lanes,
+        # AVX2 cannot mask bytes, and spare integers do no harm.
+        ragged=dtype == FLOAT32 and phase_channels % input_lanes != 0,
         weights=Address(packed),
         filters=Size(filters),
         group_panels=Size(group_panels),
@@ -354,6 +371,13 @@ def winograd_kernel(
         epilogue=epilogue,
         direct=direct,
     )
+
+
+def _by_phase(weights: np.ndarray, steps: Sequence[int]) -> np.ndarray:
+    """Moves the phases from the window to the channels. A window of odd size gets zeros."""
+    padded = zero_padded(zero_padded(weights, 3, steps[0]), 4, steps[1])
+    split = padded.reshape(*padded.shape[:3], -1, steps[0], padded.shape[4] // steps[1], steps[1])
+    return split.transpose(0, 1, 4, 6, 2, 3, 5).reshape(*split.shape[:2], -1, split.shape[3], split.shape[5])
 
 
 def _transform_weights(

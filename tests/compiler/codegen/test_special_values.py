@@ -10,6 +10,8 @@ from tests.compiler.models import arrays, write_model
 LAYERS = {  # the node, its image and its weights
     "winograd": ("Conv<pads=[1,1,1,1]>", (2, 32, 14, 14), (72, 32, 3, 3)),
     "winograd along a line": ("Conv<pads=[0,3,0,3]>", (1, 64, 9, 17), (64, 64, 1, 7)),
+    "winograd on a stem": ("Conv<pads=[3,3,3,3], strides=[2,2]>", (1, 3, 48, 48), (64, 3, 7, 7)),
+    "winograd with unread pixels": ("Conv<strides=[2,2]>", (1, 4, 52, 52), (64, 4, 7, 7)),
     "merged groups": ("Conv<group=8>", (1, 32, 5, 5), (32, 4, 1, 1)),
     "small groups": ("Conv<group=8, pads=[1,1,1,1]>", (1, 32, 16, 16), (32, 4, 3, 3)),
     "merged groups in winograd": ("Conv<group=8, pads=[1,1,1,1]>", (1, 160, 16, 16), (32, 20, 3, 3)),

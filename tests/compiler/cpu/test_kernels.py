@@ -35,6 +35,11 @@ WINOGRAD = {  # attributes, image, weights, the outputs of a patch, settings
     "7x1 in fp16": ("pads=[3,0,3,0]", (2, 96, 17, 17), (64, 96, 7, 1), (4, 1), {"precision": "fp16"}),
     "merged groups": ("group=8, pads=[1,1,1,1]", (2, 160, 15, 16), (32, 20, 3, 3), (4, 4), {"threads": 2}),
     "ragged groups": ("group=7, pads=[1,1,1,1]", (1, 168, 20, 20), (168, 24, 3, 3), (4, 4), {}),
+    "5x5 in fp16": ("pads=[2,2,2,2]", (1, 48, 20, 24), (64, 48, 5, 5), (4, 4), {"precision": "fp16"}),
+    "a stem": ("pads=[3,3,3,3], strides=[2,2]", (2, 3, 47, 60), (64, 3, 7, 7), (3, 3), {"threads": 2}),
+    "a stem in AVX2": ("pads=[2,2,3,3], strides=[2,2]", (1, 3, 48, 59), (64, 3, 7, 7), (3, 3), AVX2),
+    "phases of ragged channels": ("strides=[2,2]", (1, 21, 82, 81), (128, 21, 3, 3), (5, 5), {}),
+    "a stride on one axis": ("pads=[1,2,1,2], strides=[1,2]", (1, 32, 24, 47), (64, 32, 3, 5), (4, 4), {}),
 }
 
 
