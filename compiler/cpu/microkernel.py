@@ -37,7 +37,7 @@ from compiler.codegen.language import (
 )
 from compiler.codegen.memory import Pointer, Span
 from compiler.cpu.dot_products import DotProducts, dot_products
-from compiler.cpu.register_tiles import Heights, register_tiles
+from compiler.cpu.register_tiles import Heights, Tiles, register_tiles
 from compiler.dtypes import BFLOAT16, FLOAT32, INT32, QUANTISED_DTYPE, UINT8
 from compiler.graph.view import View
 from compiler.target import Target
@@ -79,9 +79,9 @@ class MicroKernel:
     dots: DotProducts
 
     @staticmethod
-    def of(rows: int, columns: int, target: Target) -> MicroKernel:
+    def of(rows: int, columns: int, target: Target, tiles: Tiles | None = None) -> MicroKernel:
         """Chooses the widest tile that wastes less than an eighth of its work on columns past the end."""
-        needed, tiles = -(-columns // target.lanes), register_tiles(target)
+        needed, tiles = -(-columns // target.lanes), tiles or register_tiles(target)
         vectors = next(each for each in tiles if -needed % each < needed / 8)
         return MicroKernel((1,) if rows == 1 else tiles[vectors], vectors, target.lanes, dot_products(target))
 

@@ -37,6 +37,7 @@ from compiler.cpu.integer_winograd import choose_integer_transforms
 from compiler.cpu.microkernel import MicroKernel, depth_step
 from compiler.cpu.packed_gemv import PackedOperands, suits_integers
 from compiler.cpu.producer_fusion import ElementwiseProducer, block_unit, find_fusable_producers, per_thread_blocks
+from compiler.cpu.register_tiles import streaming_tiles
 from compiler.cpu.scaled_gemm_plan import ScaledGemmPlanner
 from compiler.cpu.winograd import PaddedImage, can_detect_cancellation, choose_transforms, winograd_kernel
 from compiler.dtypes import BFLOAT16, FLOAT32, QUANTISED_DTYPE, UINT8
@@ -190,7 +191,8 @@ class TargetSchedule(Schedule):
         rows = math.prod(left.shape[-2:-1] if right.rank > 2 else left.shape[:-1])
         if right.data is not None and self._multiplies_bfloat16(right, rows):
             dtype = BFLOAT16
-        a, tile = self._contiguous(view_of(left), dtype), MicroKernel.of(rows, columns, self.target)
+        tiles = streaming_tiles(rows, self.target) if right.data is not None and dtype == FLOAT32 else None
+        a, tile = self._contiguous(view_of(left), dtype), MicroKernel.of(rows, columns, self.target, tiles)
         if right.data is not None and right.rank == 2:
             operand = LeftOperand(GemmBatches.of_groups(a.axes(None, -1), 1, 0, 0, 0), ONE_TAP, depth)
             if scaled := self._scaled_gemm(node, operand, right.data[None]):

@@ -34,11 +34,6 @@ def _no_epilogue(condition: str) -> Edit:
     return Edit("compiler/passes/fuse_epilogues.py", "if is_storable and", f"if is_storable and not ({condition}) and")
 
 
-def _one_row_tile(path: str, rows: str, condition: str) -> Edit:
-    """Where the tile is chosen for these `rows`."""
-    return Edit(path, f"MicroKernel.of({rows},", f"MicroKernel.of(1 if {condition} else {rows},")
-
-
 def _one_vector_tile(path: str, rows: str, condition: str) -> Edit:
     return Edit(
         path, f"MicroKernel.of({rows},", f"MicroKernel.of(1, 1, target) if {condition} else MicroKernel.of({rows},"
@@ -68,7 +63,7 @@ SLOWDOWNS = [
     Slowdown(
         "Bad tile: the 7x7 convolution",
         RESNET,
-        _one_row_tile(SCHEDULE, "math.prod(output[:-1])", "window.sizes == (7, 7)"),
+        _one_vector_tile("compiler/cpu/winograd.py", "patches", "phase_channels == 3"),
         "^/conv1/Conv",
     ),
     Slowdown(
@@ -80,7 +75,11 @@ SLOWDOWNS = [
     Slowdown(
         "Bad tile: the widest products",
         BERT,
-        _one_row_tile(SCHEDULE, "rows", "columns == 3072"),
+        Edit(  # an exact product never takes the scaled GEMM, which has a tile of its own
+            SCHEDULE,
+            "        tiles = streaming_tiles(",
+            "        if columns == 3072:\n            rows, self._exact[node] = 1, True\n        tiles = streaming_tiles(",
+        ),
         "/intermediate/dense/",
     ),
     Slowdown(
@@ -107,10 +106,10 @@ SLOWDOWNS = [
         BERT,
         Edit(
             SCHEDULE,
-            "            panels = self._packed[key]\n",
-            "            panels = self._packed[key]\n"
-            "            if depth == 3072:\n"
-            "                panels = self.padded_copy(panels, panels.dtype, panels.shape)\n",
+            "        tiles = streaming_tiles(",
+            "        if depth == 3072:\n"
+            "            self.padded_copy(view_of(right), FLOAT32, right.shape)\n"
+            "        tiles = streaming_tiles(",
         ),
         r"layer\.\d+/output/dense/",
     ),
