@@ -70,6 +70,22 @@ _BRANCHES = KernelFamily(
     {"w": (40, 24, 1, 1), "v": (32, 64, 1, 1)},
     options={"tune": True},
 )
+FUSED_ON_HOPPER = (  # other NVIDIA GPUs run them as two kernels
+    KernelFamily(
+        "map and product",
+        "matrix product",
+        "s = Mul(x, g) r = Relu(s) y = MatMul(r, w)",
+        {"x": (150, 200)},
+        {"g": (200,), "w": (200, 136)},
+    ),
+    KernelFamily(
+        "back-to-back products",
+        "matrix product",
+        "p = MatMul(x, w) r = Relu(p) y = MatMul(r, v)",
+        {"x": (40001, 72)},
+        {"w": (72, 256), "v": (256, 56)},
+    ),
+)
 
 
 def _kv_cache(name: str, tokens: int, depth: int, precision: str) -> KernelFamily:
@@ -120,5 +136,6 @@ def kernel_families(target: Target) -> list[KernelFamily]:
         replace(_kv_cache("odd heads", 1, 40, "fp32"), options=portable),
         _packed_product("one token", 1),
         _packed_product("prompt", 70),
+        *FUSED_ON_HOPPER * (target is Target.CUDA),
         _BRANCHES,
     ]

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import compiler
+from bot.cli.doctor.families import FUSED_ON_HOPPER
 from compiler.cuda import build, pointwise_fusion, tiles
 from compiler.cuda.fragments import permuted_column
+from runners.host.machine import Target
 from tests.compiler.cuda.test_kernels import force_tile
 from tests.compiler.models import Checker, arrays, assert_close, kinds, write_model
 from tests.compiler.normalised_models import normalised_block
@@ -64,9 +66,9 @@ def plan(tmp_path, monkeypatch):
     monkeypatch.setattr("compiler.machine_code.build_cores", list)
     monkeypatch.setattr("compiler.cuda.schedule.TargetSchedule.build", lambda _, kernel: repr(kernel).encode())
 
-    def run(body, inputs, constants, outputs="y", arch="sm_90a"):
+    def run(body, inputs, constants, outputs="y", arch="sm_90a", precision="fp16"):
         path = write_model(tmp_path, body, arrays(inputs), constants, outputs)
-        return compiler.compile(path, target="cuda", arch=arch, precision="fp16")
+        return compiler.compile(path, target="cuda", arch=arch, precision=precision)
 
     return run
 
@@ -124,6 +126,17 @@ def test_a_map_before_a_pointwise_layer_becomes_its_prologue(plan):
 )
 def test_maps_that_are_no_prologue(plan, change, outputs):
     assert not is_fused(plan(*pre_activation(**change), outputs=outputs), "t")
+
+
+@pytest.mark.parametrize("family", FUSED_ON_HOPPER, ids=lambda family: family.name)
+def test_doctor_reaches_both_kernels(plan, family):
+    assert len(plan(family.nodes, family.inputs, family.weights, precision="fp32").kernels) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FUSED_ON_HOPPER, ids=lambda family: family.name)
+def test_doctors_models_are_within_its_limit(tmp_path, family):
+    Checker(tmp_path, {"target": "cuda"})(family.nodes, family.inputs, family.weights, limit=family.limit(Target.CUDA))
 
 
 def test_a_constant_that_varies_over_the_image_is_no_prologue(plan):
