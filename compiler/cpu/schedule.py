@@ -189,7 +189,7 @@ class TargetSchedule(Schedule):
         left, right = node.inputs
         dtype, (depth, columns) = _operand_type(left), right.shape[-2:]
         rows = math.prod(left.shape[-2:-1] if right.rank > 2 else left.shape[:-1])
-        if right.data is not None and self._multiplies_bfloat16(right, rows):
+        if right.data is not None and self.target.multiplies_bfloat16 and right.has_bfloat16_pairs and rows > 1:
             dtype = BFLOAT16
         tiles = streaming_tiles(rows, self.target) if right.data is not None and dtype == FLOAT32 else None
         a, tile = self._contiguous(view_of(left), dtype), MicroKernel.of(rows, columns, self.target, tiles)
@@ -226,11 +226,6 @@ class TargetSchedule(Schedule):
         return self._gemm(
             node, LeftOperand(batches, ONE_TAP, depth), RightOperand(tile, panels, True, columns, weights)
         )
-
-    def _multiplies_bfloat16(self, weights: Value, rows: int) -> bool:
-        """The instruction multiplies pairs, so the depth must be even: the element past an odd depth might be a NaN."""
-        is_asked = weights.dtype == BFLOAT16 and self.target.multiplies_bfloat16
-        return is_asked and weights.shape[-2] % 2 == 0 and rows > 1
 
     def _convolution(self, node: Node, op: Conv) -> Kernel:
         image, dtype = view_of(node.inputs[0]).move_last(1), _operand_type(node.inputs[0])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler.dtypes import FLOATS
+from compiler.dtypes import BFLOAT16, FLOATS
 from compiler.graph.formula import Formula
 from compiler.graph.primitives import Conv, MatMul, Primitive, Shape, ViewPrimitive
 from compiler.graph.view import View
@@ -40,6 +40,11 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def has_bfloat16_pairs(self) -> bool:
+        """Whether AVX-512 BF16 can take it as a product's weights. The element past an odd depth might be a NaN."""
+        return self.dtype == BFLOAT16 and self.shape[-2] % 2 == 0
 
 
 class QuantisedTensor(NamedTuple):

@@ -8,7 +8,7 @@ from such a constant.
 
 import numpy as np
 
-from compiler.dtypes import FLOAT16, FLOAT32, HALVES, QUANTISED_DTYPE
+from compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, HALVES, QUANTISED_DTYPE
 from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import (
     Attention,
@@ -43,13 +43,28 @@ def choose_precision(graph: Graph, target: Target) -> None:
                 activations.discard(roots.get(node.inputs[0], node.inputs[0]))
         chosen, dtype = {value for value in activations if value.dtype == FLOAT32}, target.dtype
     quantised = {roots.get(x, x) for node in graph.nodes for x in _operands(node) if x.dtype == QUANTISED_DTYPE}
+    rounded = _only_multiplied_in_bfloat16(graph, roots) - interface if target.multiplies_bfloat16 else set()
     for node in graph.nodes:
         if node.output in roots:
             node.output.dtype = roots[node.output].dtype
+        elif node.output in rounded:
+            node.output.dtype = BFLOAT16
         elif node.output in chosen and node.output not in interface:
             node.output.dtype = dtype
         elif node.output in quantised and target.has_half_arithmetic:
             node.output.dtype = FLOAT16  # tensor cores take it, and it holds every integer up to 255 exactly
+
+
+def _only_multiplied_in_bfloat16(graph: Graph, roots: dict[Value, Value]) -> set[Value]:
+    """Return the values that a CPU would otherwise round in a copy, since only its bfloat16 products read them."""
+    rounded, others = set[Value](), set[Value]()
+    for node in graph.nodes:
+        if node.output not in roots:
+            sources = [roots.get(value, value) for value in node.reads]
+            if node.is_dense_layer and node.inputs[1].has_bfloat16_pairs:
+                rounded.add(sources.pop(0))
+            others.update(sources)
+    return rounded - others
 
 
 def _operands(node: Node) -> list[Value]:

@@ -78,7 +78,7 @@ SLOWDOWNS = [
         Edit(  # an exact product never takes the scaled GEMM, which has a tile of its own
             SCHEDULE,
             "        tiles = streaming_tiles(",
-            "        if columns == 3072:\n            rows, self._exact[node] = 1, True\n        tiles = streaming_tiles(",
+            "        if columns == 3072: rows, self._exact[node] = 1, True\n        tiles = streaming_tiles(",
         ),
         "/intermediate/dense/",
     ),

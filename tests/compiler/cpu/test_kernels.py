@@ -218,6 +218,14 @@ def test_bfloat16_is_multiplied_in_pairs_if_the_depth_is_even(cpu, planned, dept
 
 
 @pytest.mark.skipif(not HOST.has("avx512bf16"), reason="needs AVX-512 with BF16")
+@pytest.mark.parametrize(("last", "copies"), [("Neg(q)", 1), ("Add(q, h)", 2)])
+def test_what_only_bfloat16_products_read_needs_no_copy(cpu, last, copies):
+    body = f"p = MatMul(x, w1) h = Tanh(p) q = MatMul(h, w2) y = {last}"
+    program = cpu(body, {"x": (9, 32)}, {"w1": (32, 70), "w2": (70, 70)}, precision="bf16")
+    assert sum(step.kind == "copy" for step in program._executable.steps) == copies
+
+
+@pytest.mark.skipif(not HOST.has("avx512bf16"), reason="needs AVX-512 with BF16")
 @pytest.mark.parametrize(("queries", "keys", "depth", "is_causal"), [(29, 131, 96, False), (53, 53, 32, True)])
 def test_bfloat16_attention_takes_an_odd_number_of_keys(cpu, planned, queries, keys, depth, is_causal):
     inputs = {"q": (2, 3, queries, depth), "k": (2, 3, keys, depth), "v": (2, 3, keys, depth)}
