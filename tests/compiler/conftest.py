@@ -8,16 +8,12 @@ from contextlib import nullcontext
 
 import pytest
 
+from tests.compiler.gpu.targets import GPU_TARGETS
 from tests.compiler.models import Checker
 from tests.support import tools
 from tests.support.arm.emulator import emulated
 
-TARGETS = [
-    pytest.param({"target": "cpu"}, id="cpu"),
-    pytest.param({"target": "cuda"}, id="cuda", marks=pytest.mark.gpu),
-    pytest.param({"target": "rocm", "arch": "gfx942"}, id="gfx942", marks=pytest.mark.zoo),
-    pytest.param({"target": "rocm", "arch": "gfx1201"}, id="gfx1201", marks=pytest.mark.zoo),
-]
+TARGETS = [pytest.param({"target": "cpu"}, id="cpu"), *GPU_TARGETS]
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import pytest
 
 import compiler
 from runners.models.reference import reference_outputs
+from tests.compiler.gpu.targets import GPU_TARGETS
 from tests.compiler.models import arrays, write_model
 
 LAYERS = {  # the node, its image and its weights
@@ -51,7 +52,7 @@ def test_a_value_does_not_spread_through_a_transposed_convolution_of_computed_we
     check("y = ConvTranspose<group=2, strides=[2,2]>(x, w)", inputs)
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize("check", GPU_TARGETS, indirect=True)
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("options", [{}, {"tf32": False}, {"matrix_instructions": False}], ids=str)
 @pytest.mark.parametrize("layer", [WIDENED, LAYERS["merged groups"], LAYERS["blocks of pixels"]], ids=str)
