@@ -3,7 +3,6 @@
 It can take the next such layer, with perhaps a map between them (back_to_back.py), or the map before it (prologue.py).
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -54,8 +53,8 @@ class PointwiseFusion:
                 products.pop(followers[-1], None)
                 free = {node: matrix for node, matrix in free.items() if node not in (each.last, followers[-1])}
         for node, matrix in free.items():
-            if prologue := self._prologue(node, matrix):
-                products[node] = FusedProduct(node, prologue=prologue)
+            if channel_map := self._prologue(node, matrix):
+                products[node] = FusedProduct(node, channel_map=channel_map)
         return [*products.values()]
 
     def _followers(self, first: FusedProduct, free: dict[Node, View]) -> Iterator[tuple[Node, ...]]:
@@ -125,4 +124,4 @@ def _columns(product: Node) -> int:
 
 def _as_matrix(product: Node, value: Value) -> View | None:
     view = view_of(value).move_last(channel_axis(product))
-    return view.reshape((math.prod(view.shape[:-1]), view.shape[-1]))
+    return view.reshape(view.matrix_shape)

@@ -20,7 +20,7 @@ from compiler.cuda.wgmma_instruction import STEP_BYTES, left_fragments, matrix_d
 from compiler.dtypes import FLOAT32, INT32
 from compiler.gpu.machine import CHUNK, gpu
 
-ROW_BYTES = 128
+ROW_BYTES = tma.SWIZZLE_BYTES
 SECTOR_FLOATS = 8
 
 
@@ -50,10 +50,10 @@ class PrologueGemm(WgmmaGemm):
             tma.mbarrier_wait(slot.full, slot.parity)
             rows = [
                 [
-                    self._mapped(slot.stage + own * ROW_BYTES + (chunk ^ row % 8) * CHUNK, channel, given)
+                    self._mapped(tma.swizzled(slot.stage, row, chunk) + below * ROW_BYTES, channel, given)
                     for chunk, channel, given in zip(chunks, channels, constants, strict=True)
                 ]
-                for own in (row, row + 8)
+                for below in (0, 8)
             ]
             start = self.ring.columns_start(0)
             rights = [matrix_descriptor(slot.stage, ROW_BYTES, start + x) for x in range(0, ROW_BYTES, STEP_BYTES)]

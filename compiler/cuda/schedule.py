@@ -102,7 +102,7 @@ class TargetSchedule(GpuSchedule):
 
     def _tma_readable(self, view: View, dtype: np.dtype, as_matrix: bool) -> View:
         """Returns the view if TMA can read it, or else a copy that it can."""
-        shape = (math.prod(view.shape[:-1]), view.shape[-1]) if as_matrix else view.shape
+        shape = view.matrix_shape if as_matrix else view.shape
         result = view.reshape(shape)
         if not (result and result.dtype == dtype and is_tma_readable(result)):
             result = self._chunked_copy(view, dtype).narrow(-1, 0, shape[-1]).reshape(shape)
@@ -122,11 +122,11 @@ class TargetSchedule(GpuSchedule):
         return PointwiseFusion(graph, self._wgmma_type, self.target.processors).extend(found)
 
     def _fuse(self, found: FusedProduct) -> Fusion | None:
-        """Adds WGMMA, which takes a second product and followers, or else a prologue of several rows."""
+        """Adds WGMMA, which takes a second product and followers, or else a channel map."""
         if found.followers:
             return Fusion(found, partial(self._back_to_back, found))
-        if found.prologue and found.last.output.size > found.last.output.shape[channel_axis(found.last)]:
-            return Fusion(found, partial(self._with_prologue, found.prologue, found.last))
+        if found.channel_map:
+            return Fusion(found, partial(self._with_prologue, found.channel_map, found.last))
         if fusion := super()._fuse(found):
             return fusion
         node, fused, dtype = found.last, replace(found, prologue=None), self._wgmma_type(found.last)
@@ -218,7 +218,7 @@ class TargetSchedule(GpuSchedule):
     ) -> FragmentEpilogue:
         """`shape` is that of one GEMM, if the output holds a batch of them."""
         output, (parts, statistics) = parts[1][-1], self._statistics.split(parts)
-        rows, columns = shape or (math.prod(output.shape[:-1]), output.shape[-1])
+        rows, columns = shape or output.matrix_shape
         (epilogue, lanes), sums = self._epilogue(parts, columns), self._statistics.sums(output)
         return FragmentEpilogue(
             epilogue, Size(rows), Size(columns), lanes, direct=direct, statistics=statistics, row_sums=sums

@@ -9,8 +9,15 @@ from compiler.codegen.language import Index, Val
 from compiler.codegen.memory import Pointer
 from compiler.cuda import ptx
 from compiler.dtypes import INT16
+from compiler.gpu.machine import CHUNK
 
 COPY = "cp.async.bulk.tensor.{}.mbarrier::complete_tx::bytes [$0], "
+SWIZZLE_BYTES = 128
+
+
+def swizzled(start: Index, row: Val, chunk: Index) -> Val:
+    """Returns where a row's 16-byte chunk lies in a tile with the 128-byte swizzle, which WGMMA reads too."""
+    return row * SWIZZLE_BYTES + start + (row % 8 ^ chunk) * CHUNK
 
 
 def mbarrier_init(barrier: Val, arrivals: int) -> None:

@@ -19,10 +19,10 @@ from compiler.cuda.fragments import permuted_column
 from compiler.cuda.stage_ring import WARPGROUP, RingCursor, StageRing
 from compiler.cuda.wgmma import TileWork
 from compiler.dtypes import INT32
-from compiler.gpu.machine import CHUNK, gpu
+from compiler.gpu.machine import gpu
 from compiler.gpu.unpacking import GROUP, PackedColumns, Run
 
-ROW_BYTES, STEP_DEPTH = 128, 64
+ROW_BYTES, STEP_DEPTH = tma.SWIZZLE_BYTES, 64
 COLUMNS_AT_ONCE = 64  # the most that a warpgroup takes in one load. They must be of one matrix
 WARPGROUPS, PREFETCHED_STEPS = 2, 8
 
@@ -107,4 +107,4 @@ class UnpackingProducer:
             values = weights.unpack(run, first, GROUP, self.dtype).split()
             words = vector([values[weights.order.index(i)] for i in range(GROUP)]).bitcast_to(INT32)
             chunk = number * (weights.run_length // GROUP) + first // GROUP
-            yield position * ROW_BYTES + (chunk ^ position % 8) * CHUNK, words
+            yield tma.swizzled(0, position, chunk), words

@@ -8,14 +8,14 @@ so that one block's softmax overlaps another's products.
 from dataclasses import dataclass
 
 from compiler.codegen.language import Index, Val
-from compiler.cuda import ptx
+from compiler.cuda import ptx, tma
 from compiler.cuda.attention import FlashAttention, QueryGroup
 from compiler.cuda.fragments import as_fragments
 from compiler.cuda.wgmma_instruction import STEP_BYTES, matrix_descriptor, multiply_into, multiply_registers
-from compiler.gpu.machine import CHUNK, gpu
+from compiler.gpu.machine import gpu
 
 DEPTH = 64
-ROW_BYTES = 128
+ROW_BYTES = tma.SWIZZLE_BYTES
 WARPS_PER_PROCESSOR = 16  # at 128 registers a thread
 
 
@@ -34,7 +34,7 @@ class WgmmaAttention(FlashAttention):
         return ROW_BYTES
 
     def _chunk(self, start: Val, row: Val, chunk: Index) -> Val:
-        return start + row * ROW_BYTES + (row % 8 ^ chunk) * CHUNK
+        return tma.swizzled(start, row, chunk)
 
     def _await_copies(self) -> None:
         ptx.asm("cp.async.wait_group 0; fence.proxy.async.shared::cta;")

@@ -27,6 +27,7 @@ class FusedProduct:
     last: Node
     second: Node | None = None
     prologue: Node | None = None
+    channel_map: Node | None = None  # the map that makes many rows, if a GEMM applies it to each as it loads them
     followers: tuple[Node, ...] = ()  # in a back-to-back GEMM: perhaps a map of the result, and then the next product
     is_stored: bool = True  # not if only the followers read the result
 
@@ -36,7 +37,7 @@ class FusedProduct:
 
     @property
     def absorbed(self) -> list[Node]:
-        return [node for node in (self.prologue, self.second, *self.followers) if node]
+        return [node for node in (self.prologue, self.channel_map, self.second, *self.followers) if node]
 
     @property
     def node(self) -> Node:

@@ -193,7 +193,7 @@ class GpuSchedule(Schedule):
 
     def _in_groups(self, view: View) -> View:
         """Returns the view as a matrix whose rows are whole, aligned groups. That may take a zero-padded copy."""
-        rows, depth = math.prod(view.shape[:-1]), view.shape[-1]
+        rows, depth = view.matrix_shape
         matrix = view.reshape((rows, depth))
         if not matrix or matrix.strides[1] != 1 or math.gcd(matrix.offset, matrix.strides[0], depth) % GROUP:
             depth += -depth % GROUP

@@ -66,6 +66,11 @@ class View:
         return math.prod(self.shape)
 
     @property
+    def matrix_shape(self) -> tuple[int, int]:
+        """Its rows and columns, if all axes but the last count as rows."""
+        return math.prod(self.shape[:-1]), self.shape[-1]
+
+    @property
     def order(self) -> list[int]:
         """The axes, from the outermost in memory to the innermost."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]) or -math.inf)
