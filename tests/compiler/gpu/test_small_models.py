@@ -33,8 +33,8 @@ def test_a_recommender_copies_nothing_in_a_launch_of_its_own(gpu, tables):
         f = Reshape(j, features) t = Transpose(f) z = MatMul(f, t) flat = Flatten<axis=0>(z)
         pairs = Gather<axis=1>(flat, lower) k = Concat<axis=1>(d, pairs) y = MatMul(k, w1)"""
     lower = np.flatnonzero(np.tri(tables + 1, k=-1))
-    inputs = {"x": (1, 128)} | {f"id{i}": np.array([i]) for i in range(tables)}
-    constants = {"w0": (128, 16), "w1": (16 + len(lower), 5), "features": [-1, 16], "lower": lower}
+    inputs = {"x": (1, 256)} | {f"id{i}": np.array([i]) for i in range(tables)}
+    constants = {"w0": (256, 16), "w1": (16 + len(lower), 5), "features": [-1, 16], "lower": lower}
     program = gpu(body, inputs, constants | {f"table{i}": (9 + i, 16) for i in range(tables)}, limit=EXACT)
     assert [step.kind for step in program._executable.steps] == ["reduction", "matrix product", "gather", "reduction"]
 
