@@ -3,16 +3,16 @@
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 import torch._inductor.config
 from torch import Tensor, nn
-from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
 
 from benchmarks.speed.gpu_lock import GpuLock
+from benchmarks.speed.torch_models.autotune_timer import AutotuneTimer
 
 DEVICE = "cuda"
 MEMORY_SHARE = 0.3  # of the card for one process: cuDNN's search would take all that is free as its workspace
@@ -29,14 +29,8 @@ def configure(lock: GpuLock, compile_threads: int) -> None:
     # Triton's cache, and compile each candidate again, one at a time.
     _set_triton_ptxas_path()
     torch.cuda.set_per_process_memory_fraction(MEMORY_SHARE)
-    benchmarker.benchmark_gpu = partial(_time_candidate, lock.held()(benchmarker.benchmark_gpu))
+    AutotuneTimer(lock)
     warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
-
-
-def _time_candidate(measure: Callable[..., float], candidate: Callable[[], object], **options: Any) -> float:
-    """A first call may compile and load the kernel, so it is made before the lock is taken."""
-    candidate()
-    return measure(candidate, **options)
 
 
 def autotuned(model: nn.Module, inputs: Sequence[Tensor]) -> Forward:

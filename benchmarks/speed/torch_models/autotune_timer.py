@@ -1,0 +1,45 @@
+"""Times inductor's autotuning candidates under the GPU's lock, which is what bounds a run of the whole zoo."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.select_algorithm import AlgorithmSelectorCache
+
+from benchmarks.speed.gpu_lock import GpuLock
+
+# Inductor takes the fastest of up to 105 runs. A candidate whose fastest of 10 is far behind another's cannot win.
+FIRST_LOOK = {"memory_warmup_iters": 40, "benchmark_iters": 5}
+FAR_BEHIND = 1.3
+
+
+class AutotuneTimer:
+    """Making one installs it."""
+
+    def __init__(self, lock: GpuLock) -> None:
+        self._lock, self._measure = lock, benchmarker.benchmark_gpu
+        self._best: float | None = None  # among the choices for one operator, while those are being timed
+        benchmarker.benchmark_gpu = self._time
+        time_choices = self._one_operator()(AlgorithmSelectorCache.benchmark_choices)
+        AlgorithmSelectorCache.benchmark_choices = staticmethod(time_choices)
+
+    @contextmanager
+    def _one_operator(self) -> Iterator[None]:
+        self._best = math.inf
+        try:
+            yield
+        finally:
+            self._best = None
+
+    def _time(self, candidate: Callable[[], object], **options: Any) -> float:
+        candidate()  # a first call may compile and load the kernel, so it is made before the lock is taken
+        with self._lock.held():
+            if self._best is None:
+                return self._measure(candidate, **options)
+            taken = self._measure(candidate, **options | FIRST_LOOK)
+            if taken <= FAR_BEHIND * self._best:
+                taken = self._measure(candidate, **options)
+        self._best = min(self._best, taken)
+        return taken
