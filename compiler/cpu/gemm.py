@@ -34,7 +34,7 @@ from compiler.codegen.language import Index, Val, as_index, loop, minimum, selec
 from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.packed_weights import PackedWeights
 from compiler.cpu.dot_products import DotProducts
-from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step, stack_floats
+from compiler.cpu.microkernel import CACHE_LINE, MicroKernel, WeightPrefetch, depth_step, stack_floats
 from compiler.cpu.saturation import MIN_BYTES_PER_REPAIR, Run, count_large_pairs, repair_row
 from compiler.cpu.unpacking import dequantise_panel
 from compiler.dtypes import FLOAT32, HALVES, accumulator_dtype
@@ -390,6 +390,8 @@ def should_stream(image: View, weights: View) -> bool:
 def _lookahead(a: LeftOperand, b: RightOperand, tiles: int, slab_panels: int) -> Lookahead:
     rows, depth = a.batches.rows, b.panels.shape[-2]
     most = USUAL_PREFETCHERS if a.streamed else b.most_prefetchers
+    # A lone row of tiles leaves half of a wide panel to the hardware's prefetcher, but it lags on a narrow one.
+    fewest = 1 if tiles == 1 < b.tile.height and b.tile.width * b.panels.dtype.itemsize <= CACHE_LINE else 2
     if a.streamed:
         size = a.streamed.size * a.streamed.dtype.itemsize // b.panels.dtype.itemsize
         stride = -(-size * b.tile.height // (rows.size * slab_panels * depth))
@@ -399,7 +401,7 @@ def _lookahead(a: LeftOperand, b: RightOperand, tiles: int, slab_panels: int) ->
     return Lookahead(
         stride=Size(stride),
         panel_stride=Size(panel_stride),
-        tiles=next((count for count in (most, USUAL_PREFETCHERS) if count <= tiles), 2),
+        tiles=next((count for count in (most, USUAL_PREFETCHERS) if count <= tiles), fewest),
         input=Address(a.streamed or rows),
         input_size=Size(size),
         lead=Size(a.lead + 2 * b.tile.height),

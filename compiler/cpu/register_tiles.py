@@ -10,6 +10,7 @@ SIXTEEN_REGISTERS: Tiles = {2: (6, 4, 2), 1: (8, 4, 2)}
 AVX512: Tiles = {4: (6, 4, 2), 3: (6, 4, 2), 2: (8, 4, 2), 1: (8, 4, 2)}
 AVX512_TALL: Tiles = {3: (8, 4, 2), 2: (8, 4, 2), 1: (8, 4, 2)}
 NEON: Tiles = {4: (4, 2), 3: (6, 4, 2), 2: (8, 4, 2), 1: (8, 4, 2)}  # each row takes a register too
+SHORT_AND_WIDE = {1: (8, 4, 2, 1), 2: (4, 2, 1)}  # for so many rows, the widths that 16 registers hold
 FEW_ROWS = 32
 
 
@@ -18,13 +19,19 @@ def register_tiles(target: Target) -> Tiles:
     return NEON if target.is_arm else AVX512 if target.registers == 32 else SIXTEEN_REGISTERS
 
 
-def streaming_tiles(rows: int, target: Target, most_vectors: int = 3) -> Tiles:
-    """Returns the tiles for weights that come from memory, and that each of `rows` rows reads once.
+def tall_tiles(rows: int, target: Target, most_vectors: int = 3) -> Tiles | None:
+    """Returns taller tiles, if few rows fill those exactly.
 
-    Few rows are bound by prefetching, of which every row of tiles does an equal share. A short last one has no time to
-    hide its share, so the tile is made taller if that leaves none. Entry points that share weights need one width.
+    Few rows are bound by prefetching the weights, of which every row of tiles does an equal share. A short last one has
+    no time to hide its share.
     """
-    tiles = register_tiles(target)
-    if tiles is AVX512 and rows <= FEW_ROWS and rows % 8 == 0 and not target.shares_weights:
-        return {vectors: heights for vectors, heights in AVX512_TALL.items() if vectors <= most_vectors}
-    return tiles
+    if register_tiles(target) is not AVX512 or rows > FEW_ROWS or rows % 8:
+        return None
+    return {vectors: heights for vectors, heights in AVX512_TALL.items() if vectors <= most_vectors}
+
+
+def wide_tiles(rows: int, target: Target) -> Tiles | None:
+    """Returns wider tiles, if so few rows would leave too few sums to hide a multiply-add's latency."""
+    if register_tiles(target) is not SIXTEEN_REGISTERS or rows not in SHORT_AND_WIDE:
+        return None
+    return dict.fromkeys(SHORT_AND_WIDE[rows], (rows,))

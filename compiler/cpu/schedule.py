@@ -37,7 +37,7 @@ from compiler.cpu.integer_winograd import choose_integer_transforms
 from compiler.cpu.microkernel import MicroKernel, depth_step
 from compiler.cpu.packed_gemv import PackedOperands, suits_integers
 from compiler.cpu.producer_fusion import ElementwiseProducer, block_unit, find_fusable_producers, per_thread_blocks
-from compiler.cpu.register_tiles import streaming_tiles
+from compiler.cpu.register_tiles import tall_tiles, wide_tiles
 from compiler.cpu.scaled_gemm_plan import ScaledGemmPlanner
 from compiler.cpu.winograd import PaddedImage, can_detect_cancellation, choose_transforms, winograd_kernel
 from compiler.dtypes import BFLOAT16, FLOAT32, QUANTISED_DTYPE, UINT8
@@ -191,7 +191,10 @@ class TargetSchedule(Schedule):
         rows = math.prod(left.shape[-2:-1] if right.rank > 2 else left.shape[:-1])
         if right.data is not None and self.target.multiplies_bfloat16 and right.has_bfloat16_pairs and rows > 1:
             dtype = BFLOAT16
-        tiles = streaming_tiles(rows, self.target) if right.data is not None and dtype == FLOAT32 else None
+        is_gemv = rows == 1 and right.rank == 2 and dtype == FLOAT32 and right in self._uncached
+        # Entry points that share their weights must pack them alike, whatever their rows.
+        may_suit_rows = right.data is not None and dtype == FLOAT32 and not (is_gemv or self.target.shares_weights)
+        tiles = (tall_tiles(rows, self.target) or wide_tiles(rows, self.target)) if may_suit_rows else None
         a, tile = self._contiguous(view_of(left), dtype), MicroKernel.of(rows, columns, self.target, tiles)
         if right.data is not None and right.rank == 2:
             operand = LeftOperand(GemmBatches.of_groups(a.axes(None, -1), 1, 0, 0, 0), ONE_TAP, depth)
@@ -201,7 +204,7 @@ class TargetSchedule(Schedule):
             if (key := (right, tile.width, depth_step(dtype))) not in self._packed:
                 self._packed[key] = tile.pack(right.data, depth_step(dtype))
             panels = self._packed[key]
-            if rows == 1 and right.rank == 2 and dtype == FLOAT32 and right in self._uncached:
+            if is_gemv:
                 return float_gemv_kernel(a, panels, columns, tile, _epilogue(node))
         else:
             panels = (self._pack_at_run_time if dtype == QUANTISED_DTYPE else self._unpacked_panels)(

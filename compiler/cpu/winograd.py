@@ -48,7 +48,7 @@ from compiler.codegen.memory import Pointer, Span
 from compiler.codegen.operands import spans
 from compiler.cpu.cook_toom import POINT_PAIRS, Transform
 from compiler.cpu.microkernel import MicroKernel, WeightPrefetch, depth_step
-from compiler.cpu.register_tiles import streaming_tiles
+from compiler.cpu.register_tiles import tall_tiles
 from compiler.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64, QUANTISED_DTYPE, accumulator_dtype
 from compiler.graph.primitives import Shape, Window
 from compiler.graph.view import View
@@ -321,7 +321,7 @@ def winograd_kernel(
     (down, across), (groups, filters, channels) = transforms, weights.shape[:3]
     layout = (output[0], -(-output[1] // down.outputs), -(-output[2] // across.outputs))
     patches, points, threads = math.prod(layout), down.points * across.points, target.processors
-    tile = MicroKernel.of(patches, filters, target, streaming_tiles(patches, target, most_vectors=2))
+    tile = MicroKernel.of(patches, filters, target, tall_tiles(patches, target, most_vectors=2))
     if tile.height == 8:  # so that a multiple of the shortest height always fills its tile exactly
         tile = replace(tile, heights=(8, 4))
     lowest, constant_or_size = tile.heights[-1], int if channels <= MAX_UNROLLED_CHANNELS else Size

@@ -77,8 +77,8 @@ SLOWDOWNS = [
         BERT,
         Edit(  # an exact product never takes the scaled GEMM, which has a tile of its own
             SCHEDULE,
-            "        tiles = streaming_tiles(",
-            "        if columns == 3072: rows, self._exact[node] = 1, True\n        tiles = streaming_tiles(",
+            "        is_gemv = ",
+            "        if columns == 3072: rows, self._exact[node] = 1, True\n        is_gemv = ",
         ),
         "/intermediate/dense/",
     ),
@@ -106,10 +106,10 @@ SLOWDOWNS = [
         BERT,
         Edit(
             SCHEDULE,
-            "        tiles = streaming_tiles(",
+            "        is_gemv = ",
             "        if depth == 3072:\n"
             "            self.padded_copy(view_of(right), FLOAT32, right.shape)\n"
-            "        tiles = streaming_tiles(",
+            "        is_gemv = ",
         ),
         r"layer\.\d+/output/dense/",
     ),

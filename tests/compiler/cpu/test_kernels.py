@@ -53,6 +53,21 @@ def test_winograd(cpu, planned, name):
     ]
 
 
+@pytest.mark.skipif(not AVX2, reason="these tiles are x86's")
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("rows", "vectors"), [(1, 8), (2, 4), (3, 2)])
+def test_the_fewer_the_rows_the_wider_the_tile(cpu, planned, rows, vectors, precision):
+    cpu("y = MatMul(a, b)", {"a": (rows, 601)}, {"b": (601, 379)}, precision=precision, threads=2, **AVX2)
+    assert planned[-1].tile.vectors == vectors
+
+
+@pytest.mark.skipif(not HOST.has("avx512f"), reason="needs AVX-512")
+@pytest.mark.parametrize(("rows", "tile"), [(16, (8, 3)), (17, (6, 4)), (40, (6, 4))])
+def test_few_rows_get_a_tile_that_they_fill(cpu, planned, rows, tile):
+    cpu("y = MatMul(a, b)", {"a": (rows, 601)}, {"b": (601, 379)}, threads=2)
+    assert (planned[-1].tile.height, planned[-1].tile.vectors) == tile
+
+
 def test_winograd_reads_a_float16_image(cpu, planned):
     weights = (arrays({"w": (64, 64, 3, 3)})["w"] / 24).astype(np.float16)
     image = arrays({"x": (1, 18, 18, 64)})["x"].astype(np.float16)
