@@ -1,10 +1,12 @@
 """Times inductor's autotuning candidates under the GPU's lock, which is what bounds a run of the whole zoo."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
@@ -13,6 +15,8 @@ from benchmarks.speed.gpu_lock import GpuLock
 # Inductor takes the fastest of up to 105 runs. A candidate whose fastest of 10 is far behind another's cannot win.
 FIRST_LOOK = {"memory_warmup_iters": 40, "benchmark_iters": 5}
 FAR_BEHIND = 1.3
+# One run shows that a candidate is this many times slower. A depthwise one can take half a second, against 1 ms.
+HOPELESS, HOPELESS_MILLISECONDS = 10, 20
 
 
 class AutotuneTimer:
@@ -34,12 +38,21 @@ class AutotuneTimer:
             self._best = None
 
     def _time(self, candidate: Callable[[], object], **options: Any) -> float:
-        candidate()  # a first call may compile and load the kernel, so it is made before the lock is taken
+        _run_once(candidate)  # a first call may compile and load the kernel, so it is made before the lock is taken
         with self._lock.held():
             if self._best is None:
                 return self._measure(candidate, **options)
-            taken = self._measure(candidate, **options | FIRST_LOOK)
+            if (taken := _run_once(candidate)) <= max(HOPELESS * self._best, HOPELESS_MILLISECONDS):
+                taken = self._measure(candidate, **options | FIRST_LOOK)
             if taken <= FAR_BEHIND * self._best:
                 taken = self._measure(candidate, **options)
         self._best = min(self._best, taken)
         return taken
+
+
+def _run_once(candidate: Callable[[], object]) -> float:
+    """Returns the milliseconds, which are inductor's unit."""
+    start = time.perf_counter()
+    candidate()
+    torch.cuda.synchronize()
+    return 1000 * (time.perf_counter() - start)
