@@ -8,9 +8,10 @@ is kept, the kernel is a `ColumnwiseMap`. If it is reduced, as in softmax and la
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -30,7 +31,7 @@ from compiler.codegen.language import (
     when,
 )
 from compiler.codegen.memory import Span
-from compiler.codegen.operands import Operand, Workers, spans
+from compiler.codegen.operands import Loaded, Operand, Workers, spans
 from compiler.dtypes import FLOAT32, FLOAT64, reduction_identity
 from compiler.graph.formula import Formula
 from compiler.graph.primitives import Map
@@ -40,6 +41,7 @@ Point = tuple[list[Val], Span]  # coordinates on the reduced outer axes, and a v
 Sweep = Callable[[], Iterator[tuple[Point, Val | None]]]  # each point, and which of its lanes count if not all do
 MAX_UNROLLED_SPANS = 8
 MAX_EARLY_SPANS = 2
+MAX_PRELOADED_SPANS = 4
 MAX_FLOAT32_TERMS = 256  # per lane, in sequence. Each similar term adds an error of about 1e-8 of a float32 sum
 MAX_FLOAT32_TEAM_TERMS = 64  # when GPU threads share a row. Such a sum is bound by memory, so float64 is affordable
 
@@ -164,17 +166,31 @@ class RowReduction:
     ragged: bool
     team: int
     has_few_rows: bool  # whether latency bounds a GPU, so that every input should load before the first reduction
+    weights: tuple[int, ...] = ()  # the constant inputs that a GPU loads while it waits for the others
+
+    @property
+    def starts_dependents(self) -> bool:
+        """Lets a whole chain of small layers load its weights at once."""
+        return bool(self.weights)
 
     def run(self, job: Val) -> None:
+        self.preload(job)()
+
+    def preload(self, job: Val) -> Callable[[], None]:
+        """Starts loading the job's weights, and returns a function that emits the rest of the job."""
         member = job % self.team
         here = self.operands.at(unravel(job // self.team, self.operands.kept))
+        if not self.weights:
+            return partial(self._finish, here, member, partial(self._spans, member))
+        own = [*self._spans(member)]
+        inputs = [
+            Loaded.at_spans(x, [s for s, _ in own]) if i in self.weights else x for i, x in enumerate(here.inputs)
+        ]
+        return partial(self._finish, replace(here, inputs=tuple(inputs)), member, lambda: own)
 
+    def _finish(self, here: MapOperands, member: Val, own: Callable[[], Iterable[tuple[Span, Val | None]]]) -> None:
         def sweep() -> Iterator[tuple[Point, Val | None]]:
-            return (
-                ((inner, span), is_valid)
-                for inner in _loop_nest(here.reduced)
-                for span, is_valid in self._spans(member)
-            )
+            return (((inner, span), is_valid) for inner in _loop_nest(here.reduced) for span, is_valid in own())
 
         if (
             self.has_few_rows
@@ -273,4 +289,6 @@ def map_kernel(op: Map, inputs: Sequence[View], output: View, workers: Workers) 
     jobs, steps = Size(math.prod(outer) * team), -(-length // (lanes * team))
     reads = operands(steps, MAX_FLOAT32_TEAM_TERMS) if team > 1 else operands(steps)
     has_few_rows = team > 1 and not inner and jobs.number < workers.saturating_jobs
-    return RowReduction(jobs, reads, length if team > 1 else Size(length), lanes, ragged, team, has_few_rows)
+    is_brief = team > 1 and not inner and steps <= MAX_PRELOADED_SPANS and jobs.number <= 2 * workers.saturating_jobs
+    weights = tuple(i for i, view in enumerate(inputs) if is_brief and view.buffer.data is not None)
+    return RowReduction(jobs, reads, length if team > 1 else Size(length), lanes, ragged, team, has_few_rows, weights)

@@ -74,6 +74,20 @@ class Operand:
         self.start.store(replace(span, start=as_index(span.start) * self.step), value)
 
 
+@dataclass(frozen=True)
+class Loaded(Operand):
+    """A row of which some vectors were loaded ahead of their use. Only those can be read."""
+
+    vectors: dict[Span, Val]
+
+    @staticmethod
+    def at_spans(row: Operand, spans: Sequence[Span]) -> Loaded:
+        return Loaded(row.start, row.strides, row.step, {span: machine().pin(row.load(span)) for span in spans})
+
+    def load(self, span: Span) -> Val:
+        return self.vectors[span] if self.step != 0 else next(iter(self.vectors.values()))
+
+
 def spans(start: Index, stop: Index, lanes: int, ragged: bool) -> Iterator[Span]:
     """Emits a loop over whole vectors, and a masked tail if the length is `ragged` (not a multiple of `lanes`)."""
     rest = (as_index(stop) - start) % lanes if ragged else as_index(0)

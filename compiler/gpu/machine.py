@@ -5,6 +5,8 @@ On a GPU, a vector is the few elements that one thread loads or stores at once. 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ class GpuMachine(MachineDefaults, ABC):
     index: np.dtype = INT32
     address_space = GLOBAL_MEMORY
     warp: int
+    _may_move_loads = True
 
     @abstractmethod
     def thread_index(self) -> Val:
@@ -66,6 +69,13 @@ class GpuMachine(MachineDefaults, ABC):
     def start_dependents(self) -> None:
         """Lets the next kernel start already, up to its own wait. Otherwise it starts after this one's wait."""
 
+    @contextmanager
+    def loading_in_order(self) -> Iterator[None]:
+        """Emits coherent loads. The assembler would move read-only ones to the other side of `await_inputs`."""
+        self._may_move_loads = False
+        yield
+        self._may_move_loads = True
+
     def size(self, argument: Val) -> Val:
         return MagicDivisor(argument)
 
@@ -74,7 +84,7 @@ class GpuMachine(MachineDefaults, ABC):
         space = pointer.type.addrspace
         pointer = builder().bitcast(pointer, _access_type(dtype, lanes).as_pointer(space))
         value = builder().load(pointer, align=min(lanes * dtype.itemsize, CHUNK))
-        if space == GLOBAL_MEMORY:  # no kernel reads back what it writes to global memory
+        if space == GLOBAL_MEMORY and self._may_move_loads:  # no kernel reads back what it writes to global memory
             value.set_metadata("invariant.load", builder().module.add_metadata([]))
         return Val(builder().bitcast(value, llvm_type(dtype, lanes)), dtype)
 

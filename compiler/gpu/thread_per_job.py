@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from compiler.codegen.kernel import Size, Stage, calling
-from compiler.codegen.language import when
+from compiler.codegen.language import minimum, when
+from compiler.codegen.maps import RowReduction
 from compiler.codegen.schedule import JobKernel
 from compiler.gpu.machine import gpu
 from compiler.gpu.serpentine import FORWARD, in_direction
@@ -41,7 +43,11 @@ class ThreadPerJob:
     def _run(self) -> None:
         if getattr(self.body, "starts_dependents", False):
             gpu().start_dependents()
-        gpu().await_inputs()
         job = in_direction(gpu().block_index(), self.blocks, self.direction) * self.threads + gpu().thread_index()
+        run: Callable[[], None] = partial(self.body.run, job)
+        if isinstance(self.body, RowReduction) and self.body.weights:
+            with gpu().loading_in_order():
+                run = self.body.preload(minimum(job, self.body.jobs - 1))
+        gpu().await_inputs()
         with when(job.is_within(self.body.jobs)):
-            self.body.run(job)
+            run()

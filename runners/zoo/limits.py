@@ -27,7 +27,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "cadene-dpn92_1": (1e-5, 9e-3),  # 2.7e-6, 3.1e-3, 0.16, 1.3
     "cadene-resnext101_1": (1.5e-5, 1.5e-2),  # 4.6e-6, 4.9e-3, 0.15, 1.4
     "onnx-taau-downsample": (6e-4, 2e-3),  # 2.0e-4, 6.7e-4, 0.081, 0.82
-    "dlrm-criteoterabyte": (2e-6, 1.5e-3),  # 6.1e-7, 2.0e-4, 0.11, 0.66
+    "dlrm-criteoterabyte": (2e-6, 1.5e-3),  # 6.1e-7, 4.4e-7, 0.11, 0.66
     "dlrm-criteoterabyte_fp16": (1.5e-3, 1.5e-3),  # 4.3e-4, 6.0e-4, 0.11, 0.66
     "agentmodel": (2e-6, 2e-3),  # 7.0e-7, 6.7e-7, 0.34, 1.2
     "unet_fp16": (5e-3, 7e-3),  # 1.8e-3, 2.2e-3, 0.21, 1.4
