@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tests.support.clone import Edit
 
 TILE, SCHEDULE, DEPTHWISE = "compiler/cpu/microkernel.py", "compiler/cpu/schedule.py", "compiler/cpu/depthwise.py"
+WINOGRAD = "compiler/cpu/winograd.py"
 RESNET, MOBILENET, BERT, YOLO = "torchvision-resnet50_1", "slim-mobilenet", "bert-mrpc-onnx", "yolov5s"
 
 
@@ -63,13 +64,17 @@ SLOWDOWNS = [
     Slowdown(
         "Bad tile: the 7x7 convolution",
         RESNET,
-        _one_vector_tile("compiler/cpu/winograd.py", "patches", "phase_channels == 3"),
+        Edit(
+            WINOGRAD,
+            "MicroKernel.of(patches,",
+            "replace(MicroKernel.of(1, 1, target), lanes=4) if phase_channels == 3 else MicroKernel.of(patches,",
+        ),
         "^/conv1/Conv",
     ),
     Slowdown(
         "Bad tile: the last stage's 3x3 convolutions",
         RESNET,
-        _one_vector_tile("compiler/cpu/winograd.py", "patches", "output[1] == 7"),
+        _one_vector_tile(WINOGRAD, "patches", "output[1] == 7"),
         r"layer4\.\d/conv2/",
     ),
     Slowdown(
@@ -77,8 +82,8 @@ SLOWDOWNS = [
         BERT,
         Edit(  # an exact product never takes the scaled GEMM, which has a tile of its own
             SCHEDULE,
-            "        is_gemv = ",
-            "        if columns == 3072: rows, self._exact[node] = 1, True\n        is_gemv = ",
+            "MicroKernel.of(rows, columns,",
+            "MicroKernel.of(self._exact.setdefault(node, 1) if columns == 3072 else rows, columns,",
         ),
         "/intermediate/dense/",
     ),
