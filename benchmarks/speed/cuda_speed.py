@@ -69,9 +69,8 @@ def measure_int8() -> Record:
 
 
 def starting_order(name: str) -> int:
-    return next(
-        (rank for rank, prefix in enumerate(SLOWEST) if ROWS[name].recipe.name.startswith(prefix)), len(SLOWEST)
-    )
+    recipe = ROWS[name].recipe.name
+    return next((rank for rank, prefix in enumerate(SLOWEST) if recipe.startswith(prefix)), len(SLOWEST))
 
 
 def in_own_process(measure: Callable[..., Record], *arguments: object) -> Record:

@@ -183,10 +183,9 @@ class RowReduction:
         if not self.weights:
             return partial(self._finish, here, member, partial(self._spans, member))
         own = [*self._spans(member)]
-        inputs = [
-            Loaded.at_spans(x, [s for s, _ in own]) if i in self.weights else x for i, x in enumerate(here.inputs)
-        ]
-        return partial(self._finish, replace(here, inputs=tuple(inputs)), member, lambda: own)
+        vectors = [span for span, _ in own]
+        inputs = tuple(Loaded.at_spans(x, vectors) if i in self.weights else x for i, x in enumerate(here.inputs))
+        return partial(self._finish, replace(here, inputs=inputs), member, lambda: own)
 
     def _finish(self, here: MapOperands, member: Val, own: Callable[[], Iterable[tuple[Span, Val | None]]]) -> None:
         def sweep() -> Iterator[tuple[Point, Val | None]]:

@@ -42,7 +42,7 @@ from compiler.gpu.padding import pad_kernel
 from compiler.gpu.product_fusion import FusedProduct, find_fused_products
 from compiler.gpu.register_multiplier import RegisterMultiplier
 from compiler.gpu.serpentine import alternate_directions
-from compiler.gpu.small_products import dot_products, is_small_product
+from compiler.gpu.small_products import is_small_product, small_product_kernel
 from compiler.gpu.split_kv import ROW_WARPS, TILED_WARPS, MergeSplits, as_cached_attention, count_splits
 from compiler.gpu.thread_per_job import MAX_THREADS, SMALL_THREADS, THREADS, ThreadPerJob
 from compiler.gpu.tuning_budget import drop_rare_candidates
@@ -136,7 +136,9 @@ class GpuSchedule(Schedule):
             return self._packed_matmul(node)
         if isinstance(node.op, Conv):
             return self._convolution(node, node.op)
-        return [self.parallelise(dot_products(node, self.workers))] if is_small_product(node) else self._matmul(node)
+        if is_small_product(node):
+            return [self.parallelise(small_product_kernel(node, self.workers))]
+        return self._matmul(node)
 
     def padded_copy(self, source: View, dtype: np.dtype, shape: Shape, starts: Sequence[int] | None = None) -> View:
         if shape == source.shape:

@@ -26,7 +26,7 @@ def is_small_product(node: Node) -> bool:
     return lie_along_depth and node.output.size * left.shape[-1] <= MAX_MULTIPLY_ADDS
 
 
-def dot_products(node: Node, workers: Workers) -> ColumnwiseMap | RowReduction:
+def small_product_kernel(node: Node, workers: Workers) -> ColumnwiseMap | RowReduction:
     left, right = map(view_of, node.inputs)
     epilogue, (*extras, output) = epilogue_of(node)
     inputs = [_new_axis(left, -1), _new_axis(right.move_last(-2), -2), *map(_new_axis, extras)]

@@ -16,7 +16,7 @@ from benchmarks.speed.gpu_lock import GpuLock
 FIRST_LOOK = {"memory_warmup_iters": 40, "benchmark_iters": 5}
 FAR_BEHIND = 1.3
 # One run shows that a candidate is this many times slower. A depthwise one can take half a second, against 1 ms.
-HOPELESS, HOPELESS_MILLISECONDS = 10, 20
+HOPELESS, HOPELESS_MILLISECONDS = 10, 100
 
 
 class AutotuneTimer:
