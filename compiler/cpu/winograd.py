@@ -149,8 +149,9 @@ class Winograd:
         lowest, dtype, steps = self.tile.heights[-1], self.inputs.dtype, self.image.steps
         ahead = as_index(self.image.strides[2]) * (PREFETCH_PATCHES * self.across.outputs * steps[1])
         phases = math.prod(steps)
+        channels = as_index(self.channels) // phases
         for turn in loop(0, (count + (lowest - 1)) // lowest * lowest * phases):
-            (patch, dy, dx), channels = unravel(turn, (0, *steps)), as_index(self.channels) // phases
+            patch, dy, dx = unravel(turn, (0, *steps))
             sample, y, x = self._corner(top + minimum(patch, count - 1))
             y, x = y * steps[0] + dy, x * steps[1] + dx
             image = self.image.start + sample * self.image.strides[0] + group * self.channels
@@ -295,7 +296,10 @@ def choose_transforms(
     # Rounding errors grow with the points of both axes, but are negligible beside those of 16-bit weights. For 3 x 3
     # filters, more than 6 x 6 points lose more in the cache than they save.
     lengths = [-(-size // step) for size, step in zip(window.sizes, window.strides, strict=True)]
-    most = (6 if min(lengths) > 1 else 8) + 2 * (target.dtype in HALVES and not 1 < min(lengths) <= 3)
+    if min(lengths) == 1:
+        most = 10 if target.dtype in HALVES else 8
+    else:
+        most = 8 if target.dtype in HALVES and min(lengths) > 3 else 6
     choices = [
         [Transform(points - taps + 1, taps) for points in POINT_PAIRS if taps < points <= most]
         if taps > 1
