@@ -13,7 +13,7 @@ from compiler.calibration import calibrate
 from compiler.codegen.kernel import Address, Size, TensorMapAddress, arguments, buffers
 from compiler.codegen.schedule import Launch, schedule_for, view_of
 from compiler.cpu import runtime
-from compiler.graph.graph import Graph, Value
+from compiler.graph.graph import Graph, Value, merge_parts
 from compiler.graph.verify import verify
 from compiler.graph.view import Buffer
 from compiler.importer.decoders.entry_points import entry_points
@@ -227,7 +227,7 @@ def _step(launch: Launch, code: str, locations: dict[Buffer, Location], overlap:
         grid=getattr(launch.kernel, "grid", None),
         kind=launch.kind,
         nodes=tuple(origin.name for origin in sorted(launch.node.origins)),
-        outputs=tuple(value.name for value in launch.node.output.parts or [launch.node.output] if value.name),
+        outputs=tuple(value.name for value in merge_parts(launch.node) if value.name),
         after=overlap.after[number] if overlap else (),
         is_brief=is_brief(launch.node, is_exclusive and overlap is not None and overlap.runs_alone(number)),
     )

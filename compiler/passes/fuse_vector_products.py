@@ -14,7 +14,7 @@ import numpy as np
 
 from compiler.dtypes import FLOAT32, FLOATS, HALVES
 from compiler.graph.formula import Formula, Term
-from compiler.graph.graph import Graph, Node, Value, merge_origins
+from compiler.graph.graph import Graph, Node, Value, merge_origins, merge_parts
 from compiler.graph.primitives import Expand, Map, MatMul, Primitive, Reshape, Shape, Slice
 from compiler.passes.fuse_maps import absorb
 from compiler.target import Target
@@ -133,6 +133,6 @@ def _with_reductions(reader: Node, product: Node, starts: dict[Value, int]) -> l
         return formula(*map(operand, reader.inputs, groups))
 
     op = Map(Formula.trace(fused, [value.dtype for value in inputs]), (*shape, row.size), (len(shape),))
-    result = replace(reader.output, shape=(*shape, 1), name="", parts=reader.output.parts or [reader.output])
+    result = replace(reader.output, shape=(*shape, 1), name="", parts=merge_parts(reader))
     origins = merge_origins(reader, product)
     return [*nodes, Node(op, inputs, result, origins), Node(Reshape(), [result], reader.output, origins)]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from compiler.graph.graph import Graph, Node, Value
+from compiler.graph.graph import Graph, Node, Value, merge_parts
 from compiler.graph.primitives import Conv, Primitive, Reshape, Shape, Transpose
 from compiler.target import Target
 
@@ -66,8 +66,7 @@ def _widened(node: Node) -> list[Node]:
     wide, is_real = (_shifted(each, count, first) for each in (weights.data, node.op.real_weights(weights.shape)))
     op = Conv(replace(window, sizes=wide.shape[2:], pads=(window.pads[0], pad)), 1).with_real_taps(is_real)
     inputs, extras = [with_width(image, image.shape[3] // count), Value.of(wide)], [*map(extra, node.extras)]
-    parts = node.output.parts or [node.output]
-    result = Value((batch, count * filters, height, width // count), node.output.dtype, parts=parts)
+    result = Value((batch, count * filters, height, width // count), node.output.dtype, parts=merge_parts(node))
     nodes.append(replace(node, op=op, inputs=inputs, extras=extras, output=result))
     with_width(result, width)
     nodes[-1].output = node.output
