@@ -29,11 +29,12 @@ TENSOR_MAP_TYPES = {  # with their sizes in bytes. TMA rounds float32 to TF32 as
 
 
 def call(name: str, *args: Any) -> Any:
-    status, *values = getattr(driver, name)(*args)
-    if status != driver.CUresult.CUDA_SUCCESS:
+    """Returns the first value that the call made, if any. It is kept lean, since every run makes three calls."""
+    returned = getattr(driver, name)(*args)
+    if status := returned[0]:
         error = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
         raise error(f"{name} failed with {status.name}")
-    return values[0] if values else None
+    return returned[1] if len(returned) > 1 else None
 
 
 DRIVER = Driver(
