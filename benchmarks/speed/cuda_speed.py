@@ -32,9 +32,10 @@ from runners.host.files import atomic_write
 from runners.zoo import ROWS, SUITES
 
 # The recipes that take longest start first, so that none of them is left to finish alone. Those with the most kinds of
-# layer for max-autotune to time also go first at the GPU's lock.
+# layer for max-autotune to time also go first for the cores and for the GPU's lock.
 URGENT = ("nasnet", "densenet")
 SLOWEST = (*URGENT, "dpn", "inception", "llama", "yolo", "resnext", "resnet", "unet", "mobilenet", "tinyllama", "t5")
+NICENESS = 10  # of the other rows
 FEWEST_COMPILE_THREADS = 3  # of inductor's
 INT8_ROW, FP16_ROW, INT8_BATCH = "resnet50v1_int8", "resnet50v1_fp16", 256
 HEADING = (
@@ -53,7 +54,9 @@ def measure_card() -> Record:
 
 
 def measure_row(name: str, compile_threads: int, autotunes: bool) -> Record:
-    lock = GpuLock(is_urgent=ROWS[name].recipe.name.startswith(URGENT))
+    is_urgent = ROWS[name].recipe.name.startswith(URGENT)
+    os.nice(0 if is_urgent else NICENESS)
+    lock = GpuLock(is_urgent)
     from benchmarks.speed.cuda_one_row import measure_against_torch
     from benchmarks.speed.torch_models import cuda_graphs
 

@@ -12,7 +12,7 @@ import psutil
 from compiler.locks import gpu_lock
 
 QUIET_CORES = 2
-POLL_SECONDS = 0.002  # max-autotune takes the lock tens of thousands of times, for about 10 ms each
+POLL_SECONDS = 0.002  # max-autotune takes the lock tens of thousands of times, for about 3 ms each
 URGENT_POLL_SECONDS = 0.0003  # whoever asks more often gets it more often
 LONGEST_SECONDS = 90  # a process that holds the GPU longer has hung, and would stop all others
 

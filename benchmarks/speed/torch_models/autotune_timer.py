@@ -1,58 +1,45 @@
-"""Times inductor's autotuning candidates under the GPU's lock, which is what bounds a run of the whole zoo."""
+"""Times inductor's autotuning candidates by their work on the GPU alone, and under the GPU's lock.
 
-import math
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+Inductor's own timer lets the GPU wait for Python. On a slow host it then reads 46 µs for a product that can be done in
+7, chooses by that noise, and max-autotune comes out up to a third slower than the default mode.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch._inductor.runtime.benchmarking import benchmarker
-from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
 from benchmarks.speed.gpu_lock import GpuLock
 
-# Inductor takes the fastest of up to 105 runs. A candidate whose fastest of 10 is far behind another's cannot win.
-FIRST_LOOK = {"memory_warmup_iters": 40, "benchmark_iters": 5}
-FAR_BEHIND = 1.3
-# One run shows that a candidate is this many times slower. A depthwise one can take half a second, against 1 ms.
-HOPELESS, HOPELESS_MILLISECONDS = 10, 100
+HEAD_START_CYCLES = 3_000_000  # about 1.5 ms, for which the GPU spins while Python queues the runs
+MOST_RUNS, FEWEST_RUNS, BURST_MILLISECONDS = 10, 2, 10
+ONE_RUN_MILLISECONDS = 100  # no delay matters beside this. A depthwise candidate can take half a second
 
 
 class AutotuneTimer:
     """Making one installs it."""
 
     def __init__(self, lock: GpuLock) -> None:
-        self._lock, self._measure = lock, benchmarker.benchmark_gpu
-        self._best: float | None = None  # among the choices for one operator, while those are being timed
+        self._lock = lock
+        self._l2_filler = torch.empty(benchmarker.L2_cache_size // 4, dtype=torch.int32, device="cuda")
         benchmarker.benchmark_gpu = self._time
-        time_choices = self._one_operator()(AlgorithmSelectorCache.benchmark_choices)
-        AlgorithmSelectorCache.benchmark_choices = staticmethod(time_choices)
 
-    @contextmanager
-    def _one_operator(self) -> Iterator[None]:
-        self._best = math.inf
-        try:
-            yield
-        finally:
-            self._best = None
-
-    def _time(self, candidate: Callable[[], object], **options: Any) -> float:
-        _run_once(candidate)  # a first call may compile and load the kernel, so it is made before the lock is taken
+    def _time(self, candidate: Callable[[], object], **_options: object) -> float:
+        """Returns the milliseconds of the fastest run from a cold L2 cache, as inductor's timer does."""
+        candidate()  # a first call may compile and load the kernel, so it is made before the lock is taken
+        torch.cuda.synchronize()
         with self._lock.held():
-            if self._best is None:
-                return self._measure(candidate, **options)
-            if (taken := _run_once(candidate)) <= max(HOPELESS * self._best, HOPELESS_MILLISECONDS):
-                taken = self._measure(candidate, **options | FIRST_LOOK)
-            if taken <= FAR_BEHIND * self._best:
-                taken = self._measure(candidate, **options)
-        self._best = min(self._best, taken)
-        return taken
+            if (first := self._fastest(candidate, runs=1)) > ONE_RUN_MILLISECONDS:
+                return first
+            torch.cuda._sleep(HEAD_START_CYCLES)
+            return self._fastest(candidate, runs=min(max(int(BURST_MILLISECONDS / first), FEWEST_RUNS), MOST_RUNS))
 
-
-def _run_once(candidate: Callable[[], object]) -> float:
-    """Returns the milliseconds, which are inductor's unit."""
-    start = time.perf_counter()
-    candidate()
-    torch.cuda.synchronize()
-    return 1000 * (time.perf_counter() - start)
+    def _fastest(self, candidate: Callable[[], object], runs: int) -> float:
+        events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(runs)]
+        for start, end in events:
+            self._l2_filler.zero_()
+            start.record()
+            candidate()
+            end.record()
+        torch.cuda.synchronize()
+        return min(start.elapsed_time(end) for start, end in events)
