@@ -25,6 +25,7 @@ from tests.support.programs import compile_row
 HEAT_ROUNDS, ROUNDS = 3, 15
 BURST_SECONDS, MOST_CALLS, PAUSE = 0.012, 25, 0.03  # short bursts with pauses keep the card at its full clock
 PROFILES = 3
+IDLE_PROBES, IDLE_SECONDS = 20, 0.001  # a tiny kernel takes over 2 ms if it must wait for another process's time slice
 Steps = Mapping[str, Callable[[], object]]
 
 
@@ -62,7 +63,7 @@ def measure_against_torch(row: ZooRow, lock: GpuLock, autotunes: bool) -> dict[s
                 step = cuda_graphs.Captured(forward, tensors)
                 step.check([output.shape for name, output in outputs.items() if torch_models.is_returned(name)])
                 captured[form] = step
-    with lock.alone():
+    with _idle_gpu(lock):
         heat = _timed(captured, HEAT_ROUNDS)
         record["form_seconds"] = seconds = {form: statistics.median(times) for form, times in heat.items()}
         if seconds:
@@ -81,8 +82,19 @@ def measure_side_by_side(rows: Sequence[ZooRow], batch: int, lock: GpuLock) -> d
     for row in rows:
         program = compile_row(replace(row, gpu_batch=batch), row.model(cache_root() / "zoo"), "cuda")
         steps[row.name] = program.bind(row.inputs(batch, seed=0))
-    with lock.alone():
+    with _idle_gpu(lock):
         return {"seconds": _timed(steps, ROUNDS)}
+
+
+@contextmanager
+def _idle_gpu(lock: GpuLock) -> Iterator[None]:
+    """Stops the other rows, and waits out the kernels that they have already launched."""
+    tiny = torch.zeros(1, device=cuda_graphs.DEVICE)
+    probe = {"probe": lambda: tiny.add(1).item()}
+    with lock.alone():
+        while max(time_interleaved(probe, IDLE_PROBES, calls=1, pause=IDLE_SECONDS)["probe"]) > IDLE_SECONDS:
+            pass
+        yield
 
 
 @contextmanager
