@@ -19,6 +19,7 @@ from compiler.runtime.tuning_lock import tuning_lock
 from compiler.runtime.weights import LoadedWeights
 
 RUNS = 7
+STALLED = 2  # times a step's fastest run. Another process's time slice can interrupt the same step in most runs
 Candidates = Sequence[Step]
 
 
@@ -49,7 +50,8 @@ def _time_candidates(
     with tuning_lock(request.device, exclusive=False):
         runtime = load(replace(executable, steps=steps), weights, request.target, request.device)
     with gpu_lock(request.device), tuning_lock(request.device, exclusive=True):
-        seconds = np.median([runtime.time_steps() for _ in range(RUNS)], axis=0).reshape(rounds, -1)
+        runs = np.array([runtime.time_steps() for _ in range(RUNS)])
+    seconds = np.nanmedian(np.where(runs > STALLED * runs.min(axis=0), np.nan, runs), axis=0).reshape(rounds, -1)
     return [seconds[: len(candidates), position] for position, candidates in enumerate(layers)]
 
 

@@ -279,6 +279,22 @@ def test_tuning_takes_the_fastest_and_remembers(double, compile_model, monkeypat
     assert (double.launches(), double.leaks(), again.fingerprint) == ([], 0, program.fingerprint)
 
 
+def test_tuning_ignores_runs_that_another_process_stalled(double, compile_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACEBOT_CACHE", str(tmp_path))
+    seen, stalled, time_steps = [], iter(range(autotune.RUNS)), Runtime.time_steps
+
+    def fastest():
+        return [min(x, key=lambda s: s.grid.blocks * s.grid.threads) for x in seen]
+
+    def with_stalls(runtime):
+        stall = 10 * max(seconds := time_steps(runtime)) * (next(stalled) > 1)
+        return [taken + stall * (step in fastest()) for step, taken in zip(runtime._steps, seconds, strict=True)]
+
+    monkeypatch.setattr("compiler.pipeline.tune", lambda *given: seen.extend(given[2]) or autotune.tune(*given))
+    monkeypatch.setattr(Runtime, "time_steps", with_stalls)
+    assert list(compile_model(options={})._executable.steps) == fastest()
+
+
 def test_the_card_decides_the_target(double):
     targets = [describe(None, "fp32", 1, device) for device in (0, 1)]
     assert [(target.arch, target.processors) for target in targets] == [("gfx90a", 104), ("gfx1201", 64)]
