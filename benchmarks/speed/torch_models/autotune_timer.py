@@ -1,7 +1,7 @@
 """Times inductor's autotuning candidates by their work on the GPU alone, and under the GPU's lock.
 
-Inductor's own timer lets the GPU wait for Python. On a slow host it then reads 46 µs for a product that can be done in
-7, chooses by that noise, and max-autotune comes out up to a third slower than the default mode.
+Inductor's own timer lets the GPU wait for Python. On a slow host it can then read 46 µs for a product that takes 9,
+and so chooses by noise.
 """
 
 from collections.abc import Callable
