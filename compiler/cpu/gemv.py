@@ -21,8 +21,10 @@ from compiler.dtypes import FLOAT32
 from compiler.graph.graph import Graph, Value
 from compiler.graph.primitives import MatMul
 from compiler.graph.view import View
+from compiler.target import Target
 
 STREAMS = 8  # on an Ice Lake core, they read a third more than one does
+ZEN_5_STREAMS = 2  # eight read float weights a third slower there
 PREFETCH_BYTES = 1024  # ahead in each stream
 BLOCK_ROWS = 32  # their activations stay in the second-level cache
 MAX_SUM_ROWS = 64  # streams times rows, so that the sums stay in the first-level cache
@@ -121,8 +123,10 @@ class Gemv:
                 tile.finish(self.epilogue.row(top + row), own, left, minimum(self.columns - left, width))
 
 
-def gemv_kernel(operands: Operands, rows: int, columns: int, tile: MicroKernel, epilogue: Epilogue) -> Gemv:
-    panels = -(-columns // tile.width)
+def gemv_kernel(
+    operands: Operands, rows: int, columns: int, tile: MicroKernel, epilogue: Epilogue, target: Target
+) -> Gemv:
+    panels, streams = -(-columns // tile.width), ZEN_5_STREAMS if target.arch == "znver5" else STREAMS
     return Gemv(
         tile=tile,
         operands=operands,
@@ -130,10 +134,12 @@ def gemv_kernel(operands: Operands, rows: int, columns: int, tile: MicroKernel, 
         columns=Size(columns),
         panels=Size(panels),
         jobs=Size(-(-rows // BLOCK_ROWS) * panels),
-        streams=Size(min(STREAMS, MAX_SUM_ROWS // min(rows, BLOCK_ROWS))),
+        streams=Size(min(streams, MAX_SUM_ROWS // min(rows, BLOCK_ROWS))),
         epilogue=epilogue,
     )
 
 
-def float_gemv_kernel(x: View, panels: View, columns: int, tile: MicroKernel, epilogue: Epilogue) -> Gemv:
-    return gemv_kernel(FloatOperands(Address(x), Address(panels), Size(x.size)), 1, columns, tile, epilogue)
+def float_gemv_kernel(
+    x: View, panels: View, columns: int, tile: MicroKernel, epilogue: Epilogue, target: Target
+) -> Gemv:
+    return gemv_kernel(FloatOperands(Address(x), Address(panels), Size(x.size)), 1, columns, tile, epilogue, target)

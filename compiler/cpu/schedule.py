@@ -205,7 +205,7 @@ class TargetSchedule(Schedule):
                 self._packed[key] = tile.pack(right.data, depth_step(dtype))
             panels = self._packed[key]
             if is_gemv:
-                return float_gemv_kernel(a, panels, columns, tile, _epilogue(node))
+                return float_gemv_kernel(a, panels, columns, tile, _epilogue(node), self.target)
         else:
             panels = (self._pack_at_run_time if dtype == QUANTISED_DTYPE else self._unpacked_panels)(
                 view_of(right), tile.width
@@ -222,7 +222,8 @@ class TargetSchedule(Schedule):
         if suits_integers(rows, form, self.target):
             split, records = split_digits_kernel(self._contiguous(x, FLOAT32), form)
             self.launches.append(Launch(self.parallelise(split), "packed matrix product", node))
-            return gemv_kernel(PackedOperands.of(form, records, weights), rows, columns, tile, _epilogue(node))
+            operands = PackedOperands.of(form, records, weights)
+            return gemv_kernel(operands, rows, columns, tile, _epilogue(node), self.target)
         assert isinstance(weights.levels, Address)
         a, panels = self._contiguous(x, FLOAT32), weights.levels.view
         batches = GemmBatches.of_matmul(a, panels.axes(None, -3), node.output.shape)
