@@ -24,7 +24,7 @@ from compiler.graph.view import View
 from compiler.target import Target
 
 STREAMS = 8  # on an Ice Lake core, they read a third more than one does
-ZEN_5_STREAMS = 2  # eight read float weights a third slower there
+ZEN_STREAMS = 2  # eight read up to a third slower on Zen 5, and half as fast on Zen 3
 PREFETCH_BYTES = 1024  # ahead in each stream
 BLOCK_ROWS = 32  # their activations stay in the second-level cache
 MAX_SUM_ROWS = 64  # streams times rows, so that the sums stay in the first-level cache
@@ -126,7 +126,7 @@ class Gemv:
 def gemv_kernel(
     operands: Operands, rows: int, columns: int, tile: MicroKernel, epilogue: Epilogue, target: Target
 ) -> Gemv:
-    panels, streams = -(-columns // tile.width), ZEN_5_STREAMS if target.arch == "znver5" else STREAMS
+    panels, streams = -(-columns // tile.width), ZEN_STREAMS if target.arch.startswith("znver") else STREAMS
     return Gemv(
         tile=tile,
         operands=operands,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import compiler
-from compiler.cpu.gemv import STREAMS, ZEN_5_STREAMS, uncached_weights
+from compiler.cpu.gemv import STREAMS, ZEN_STREAMS, uncached_weights
 from compiler.cpu.runtime import describe
 from compiler.graph.graph import Graph, Node, Value
 from compiler.graph.primitives import MatMul
@@ -32,11 +32,11 @@ def product(folder, bits, precision, rows, constants=None, zeros=None, block=32,
     return lambda x: program.run({"x": x})["y"], lambda x: by_formula(x, constants, bits, block)
 
 
-@pytest.mark.parametrize(("columns", "streams"), [(1, STREAMS), (1219, STREAMS), (1283, ZEN_5_STREAMS)])
+@pytest.mark.parametrize(("columns", "streams"), [(1, STREAMS), (1219, STREAMS), (1283, ZEN_STREAMS)])
 def test_one_row_times_float_weights(cpu, monkeypatch, columns, streams):
     """Neither the threads nor their streams get equal shares of the panels, and the last slice is short."""
     monkeypatch.setattr("compiler.cpu.gemv.LAST_LEVEL_BYTES", 0)
-    for name in "STREAMS", "ZEN_5_STREAMS":  # whichever this processor takes
+    for name in "STREAMS", "ZEN_STREAMS":  # whichever this processor takes
         monkeypatch.setattr(f"compiler.cpu.gemv.{name}", streams)
     cpu("p = MatMul(x, w) y = Add(p, b)", {"x": (1, 1, 37)}, {"w": (37, columns), "b": (columns,)}, threads=2)
 
