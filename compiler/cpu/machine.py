@@ -1,5 +1,6 @@
 """Implements the kernel language's primitives for a CPU. LLVM maps them to AVX-512, AVX2 or NEON."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,7 @@ class CpuMachine(PortableHalfConversions, MachineDefaults):
         x = args[0]
         if name not in INTRINSICS:
             function, lanes = name + "f" * (x.dtype == FLOAT32), zip(*(arg.split() for arg in args), strict=True)
-            return vector([Val(call(function, llvm_type(x.dtype), *(v.llvm for v in lane)), x.dtype) for lane in lanes])
+            return vector([_call_libm(function, lane) for lane in lanes])
         return Val(call(f"llvm.{name}.{_suffix(x.llvm.type)}", x.llvm.type, *(arg.llvm for arg in args)), x.dtype)
 
     def shuffle_xor(self, x: Val, distance: int) -> Val:
@@ -115,6 +116,13 @@ def round_to_int32(x: Val) -> Val:
     """Rounds to the nearest, in one instruction. Unlike a conversion, it gives some number for any float."""
     kind = llvm_type(INT32, x.lanes)
     return Val(call(f"llvm.lrint.{_suffix(kind)}.{_suffix(x.llvm.type)}", kind, x.llvm), INT32)
+
+
+def _call_libm(function: str, args: Sequence[Val]) -> Val:
+    """Declares the call pure, since nothing reads `errno`. Otherwise LLVM could not hoist it out of a loop."""
+    result = call(function, args[0].llvm.type, *(arg.llvm for arg in args))
+    result.callee.attributes.add("readnone")
+    return Val(result, args[0].dtype)
 
 
 def _suffix(kind: Any) -> str:

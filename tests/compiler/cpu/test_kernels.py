@@ -12,6 +12,7 @@ import pytest
 import compiler
 from compiler.cpu.architectures import X86_LEVELS
 from compiler.cpu.attention import BlockedAttention
+from compiler.cpu.build import optimised_module, target_machine
 from compiler.cpu.dot_products import ANY_BYTE, DotProducts, dot_products
 from compiler.cpu.grouped import Grouped
 from compiler.cpu.runtime import describe
@@ -281,3 +282,12 @@ def test_threads_neither_fail_nor_hang_when_the_process_ends(tmp_path, thread):
     """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_a_library_call_that_a_row_shares_is_hoisted_out_of_its_loop(cpu, planned):
+    cpu("y = LogSoftmax(x)", {"x": (3, 4096)}, {})
+    (kernel,) = planned
+    blocks = str(optimised_module(kernel, HOST, target_machine(HOST))).split("\n\n")
+    calling = [block for block in blocks if "call float @log1pf" in block]
+    assert calling
+    assert not [block for block in calling if "store <" in block]
