@@ -47,7 +47,8 @@ def test_which_floats_reach_memory(tmp_path, body, outputs, count):
     ("arch", "is_cpu"), [(None, True), slow("sm_80", False), pytest.param(None, False, marks=CARD.marks)]
 )
 @pytest.mark.parametrize(("body", "limit"), [(POOLED, 0), (RESIDUAL.format("Relu"), 0.015)], ids=["pool", "residual"])
-def test_the_answer_with_the_pass_off(cpu, gpu, is_cpu, body, limit):
+def test_the_answer_with_the_pass_off(cpu, gpu, monkeypatch, is_cpu, body, limit):
+    monkeypatch.setattr("compiler.cpu.dot_products.LOW_LEVEL", 256)  # or AVX2 keeps a pool's high levels in int16
     (inputs, settings), target = quantised(gpu.folder, body), (cpu if is_cpu else gpu).settings
     on, off = (compiler.compile(**settings, **target, options={"keep_quantised": x}) for x in (True, False))
     assert on.fingerprint != off.fingerprint

@@ -42,7 +42,8 @@ def test_a_qdq_file_multiplies_integers(check, is_fused):
     check(body, {"x": (2, 16, 9, 9)}, constants, options={"fuse_dequantisation": is_fused})
     *_, (_, lines) = listings(model=next(check.folder.glob("*.onnx")), options={"fuse_dequantisation": is_fused})
     (convolution,) = (line for line in lines if "= Conv(" in line)
-    assert ("int32" in convolution) == is_fused
+    weights = convolution.partition("constant ")[2]  # bytes or int16, whichever this processor multiplies faster
+    assert weights.startswith("int" if is_fused else "float")
 
 
 @pytest.mark.parametrize("axis", [0, 1])
