@@ -42,8 +42,7 @@ def test_a_qdq_file_multiplies_integers(check, is_fused):
     check(body, {"x": (2, 16, 9, 9)}, constants, options={"fuse_dequantisation": is_fused})
     *_, (_, lines) = listings(model=next(check.folder.glob("*.onnx")), options={"fuse_dequantisation": is_fused})
     (convolution,) = (line for line in lines if "= Conv(" in line)
-    weights = convolution.partition("constant ")[2]  # bytes or int16, whichever this processor multiplies faster
-    assert weights.startswith("int" if is_fused else "float")
+    assert f"constant {'int16' if is_fused else 'float32'}[24, 16, 3, 3]" in convolution
 
 
 @pytest.mark.parametrize("axis", [0, 1])
